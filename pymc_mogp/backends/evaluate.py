@@ -1,0 +1,107 @@
+"""Evaluating PyTensor graphs with NumPy, at no cost in compilation.
+
+Prediction is bound by LAPACK and large array operations, so compiling its graphs would only add a wait.
+"""
+
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import pytensor
+import pytensor.tensor as pt
+from pymc.logprob.abstract import MeasurableOp
+from pytensor.compile import SharedVariable
+from pytensor.compile.mode import Mode
+from pytensor.graph import Constant, Variable, ancestors, clone_replace
+from pytensor.graph.traversal import walk
+
+
+def interpreted(inputs: Sequence[Variable], outputs: Any) -> Callable[..., Any]:
+    """Return an uncompiled function of `inputs`, which may be any variables in the graph of `outputs`."""
+    plain = [variable.type() for variable in inputs]
+    outputs = clone_replace(outputs, dict(zip(inputs, plain, strict=True)))
+    return pytensor.function(plain, outputs, mode=Mode("py", "merge"), on_unused_input="ignore")
+
+
+def is_random(variable: Variable) -> bool:
+    """Say whether `variable` is itself a random variable."""
+    return variable.owner is not None and isinstance(variable.owner.op, MeasurableOp)
+
+
+def roots(graphs: Iterable[Variable], named: Collection[Variable] = ()) -> list[Variable]:
+    """Return the nearest random, shared, free or `named` variables that `graphs` are computed from."""
+
+    def is_root(variable: Variable) -> bool:
+        return variable.owner is None or is_random(variable) or variable in named
+
+    visited = walk(graphs, lambda variable: None if is_root(variable) else variable.owner.inputs)
+    return [variable for variable in visited if is_root(variable) and not isinstance(variable, Constant)]
+
+
+def is_constant(variable: Variable) -> bool:
+    """Say whether `variable` can never change."""
+    return not roots([variable])
+
+
+def current_value(variable: Variable) -> np.ndarray | None:
+    """Return the value of a graph of constants and ``pm.Data``, or None if it depends on anything else."""
+    if isinstance(variable, Constant):
+        return variable.data
+    if isinstance(variable, SharedVariable):
+        return np.asarray(variable.get_value(borrow=True))
+    if all(isinstance(root, SharedVariable) for root in roots([variable])):
+        return np.asarray(interpreted([], variable)())
+    return None
+
+
+class Evaluator:
+    """Turns symbolic functions into numerical ones of `inputs`, building each graph once."""
+
+    def __init__(self, inputs: Sequence[Variable]) -> None:
+        self.inputs = list(inputs)
+        self.functions: dict[tuple, tuple[Callable[..., Any], list[int]]] = {}
+
+    def __reduce__(self) -> tuple:
+        return Evaluator, (self.inputs,)
+
+    def function(self, symbolic: Callable[..., Any], args: tuple) -> tuple[Callable[..., Any], list[int]]:
+        """Return the numerical form of ``symbolic(*args)``, and which of `inputs` it takes first."""
+        key = (symbolic, *((a.dtype, a.shape[1:]) if isinstance(a, np.ndarray) else a for a in args))
+        if key not in self.functions:
+            slots = {
+                k: pt.tensor(dtype=a.dtype, shape=(None, *a.shape[1:]))
+                for k, a in enumerate(args)
+                if isinstance(a, np.ndarray)
+            }
+            outputs = symbolic(*(slots.get(k, a) for k, a in enumerate(args)))
+            reached = set(ancestors(outputs if isinstance(outputs, list) else [outputs], self.inputs))
+            used = [k for k, variable in enumerate(self.inputs) if variable in reached]
+            function = interpreted([*(self.inputs[k] for k in used), *slots.values()], outputs)
+            function.trust_input = True  # type: ignore[attr-defined]
+            self.functions[key] = function, used
+        return self.functions[key]
+
+
+class At:
+    """One value of every hyperparameter.
+
+    ``at(symbolic, *args)`` is the value of ``symbolic(*args)`` here. Arrays among `args` stand for tensors;
+    the other arguments are passed as they are and must be hashable.
+    """
+
+    def __init__(self, evaluator: Evaluator, values: Sequence[Any]) -> None:
+        self.evaluator = evaluator
+        self.values = [np.asarray(x, v.dtype) for x, v in zip(values, evaluator.inputs, strict=True)]
+        self.known = dict(zip(evaluator.inputs, self.values, strict=True))
+
+    def __call__(self, symbolic: Callable[..., Any], *args: Any) -> Any:
+        function, used = self.evaluator.function(symbolic, args)
+        return function(*(self.values[k] for k in used), *(a for a in args if isinstance(a, np.ndarray)))
+
+    def value(self, variable: Variable) -> np.ndarray:
+        """Return the value of one tensor."""
+        if isinstance(variable, Constant):
+            return variable.data
+        if variable not in self.known:
+            self.known[variable] = self(pt.as_tensor, variable)
+        return self.known[variable]

@@ -1,0 +1,97 @@
+"""SciPy's BLAS and LAPACK, callable from cached Numba code."""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import binding, ir
+from numba.core import cgutils, types
+from numba.extending import get_cython_function_address, intrinsic
+
+from pymc_mogp.backends.native import inner
+
+for _library, _names in {
+    "blas": ("dgemm", "dsyr2k", "dtrmm", "dtrsm"),
+    "lapack": ("dorgtr", "dpotrf", "dpotri", "dpotrs", "dsygvd", "dsytrd"),
+}.items():
+    for _name in _names:
+        _address = get_cython_function_address(f"scipy.linalg.cython_{_library}", _name)
+        binding.add_symbol(f"pymc_mogp_{_name}", _address)
+
+
+@intrinsic(prefer_literal=True)
+def fortran(_: Any, name: Any, *arguments: Any) -> Any:
+    """Call the routine `name`, passing literal letters, integers, floats and arrays by reference.
+
+    Fortran sees the transpose of a C-ordered array, so its "U" is the array's lower triangle.
+    """
+    if not isinstance(name, types.StringLiteral):
+        return None
+    pointer, integer = ir.IntType(8).as_pointer(), ir.IntType(32)
+
+    def reference(context: Any, builder: Any, kind: Any, value: Any) -> Any:
+        if isinstance(kind, types.Array):
+            return builder.bitcast(context.make_array(kind)(context, builder, value).data, pointer)
+        if isinstance(kind, types.StringLiteral):
+            value = ir.IntType(8)(ord(kind.literal_value))
+        elif isinstance(kind, types.Integer):
+            value = builder.trunc(value, integer)
+        return builder.bitcast(cgutils.alloca_once_value(builder, value), pointer)
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> None:
+        given = zip(arguments, cgutils.unpack_tuple(builder, values[1]), strict=True)
+        kind = ir.FunctionType(ir.VoidType(), [pointer] * len(arguments))
+        function = cgutils.get_or_insert_function(builder.module, kind, f"pymc_mogp_{name.literal_value}")
+        builder.call(function, [reference(context, builder, *argument) for argument in given])
+
+    return types.void(name, types.StarArgTuple.from_types(arguments)), generate
+
+
+@inner
+def product(A: np.ndarray, B: np.ndarray) -> np.ndarray:
+    """Return ``A @ B``."""
+    (m, k), n = A.shape, B.shape[1]
+    C = np.empty((m, n))
+    fortran("dgemm", "N", "N", n, m, k, 1.0, B, n, A, k, 0.0, C, n)
+    return C
+
+
+@inner
+def product_transposed(A: np.ndarray, B: np.ndarray) -> np.ndarray:
+    """Return ``A @ B.T``."""
+    (m, k), n = A.shape, B.shape[0]
+    C = np.empty((m, n))
+    fortran("dgemm", "T", "N", n, m, k, 1.0, B, k, A, k, 0.0, C, n)
+    return C
+
+
+@inner
+def transposed_product(A: np.ndarray, B: np.ndarray) -> np.ndarray:
+    """Return ``A.T @ B``."""
+    (k, m), n = A.shape, B.shape[1]
+    C = np.empty((m, n))
+    fortran("dgemm", "N", "T", n, m, k, 1.0, B, n, A, m, 0.0, C, n)
+    return C
+
+
+@inner
+def factorise(C: np.ndarray) -> float:
+    """Overwrite the upper triangle of `C` with ``U``, where ``C = UᵀU``. Return ``log|C|``, or NaN."""
+    n, info = len(C), np.empty(1, np.int32)
+    fortran("dpotrf", "L", n, C, n, info)
+    if info[0] != 0:
+        return np.nan
+    total = 0.0
+    for i in range(n):
+        total += 2.0 * np.log(C[i, i])
+    return total
+
+
+@inner
+def solve_and_invert(C: np.ndarray, b: np.ndarray) -> float:
+    """Overwrite `b` with ``C⁻¹b`` and the upper triangle of `C` with ``C⁻¹``. Return ``log|C|``, or NaN."""
+    logdet = factorise(C)
+    if np.isfinite(logdet):
+        n, info = len(C), np.empty(1, np.int32)
+        fortran("dpotrs", "L", n, 1, C, n, b, n, info)
+        fortran("dpotri", "L", n, C, n, info)
+    return logdet

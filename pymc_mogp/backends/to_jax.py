@@ -1,0 +1,63 @@
+"""`Call` on the JAX back end, with the gradient that ``jax.grad`` needs."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.experimental.buffer_callback import buffer_callback
+from pytensor.graph import Apply
+from pytensor.link.jax.dispatch import jax_funcify
+
+from pymc_mogp.backends.evaluate import current_value
+from pymc_mogp.backends.ops import Call, Mapping
+
+
+def _shapes(op: Call, node: Apply | None, arrays: Sequence[Any]) -> list[tuple]:
+    """Return the outputs' shapes. JAX fixes those that depend on the data's values when it traces."""
+    shapes = [result.lengths([a.shape for a in arrays]) for result in op.results]
+    if node is None or not any(None in shape for shape in shapes):
+        return shapes
+    values = [current_value(x) for x in node.inputs]
+    values = [np.zeros(a.shape) if value is None else value for value, a in zip(values, arrays, strict=True)]
+    return [np.shape(value) for value in op.routine(*values)]
+
+
+def _call(op: Call, node: Apply | None, arrays: Sequence[Any]) -> list[Any]:
+    def write(_: Any, buffers: Sequence[Any], *inputs: Any) -> None:
+        for buffer, value in zip(buffers, op.routine(*map(np.asarray, inputs)), strict=True):
+            target = np.asarray(buffer)
+            if target.shape != np.shape(value):
+                raise ValueError(
+                    "The layout of the data changed after JAX compiled this function: compile it again."
+                )
+            target[...] = value
+
+    kinds = [
+        jax.ShapeDtypeStruct(s, r.dtype) for s, r in zip(_shapes(op, node, arrays), op.results, strict=True)
+    ]
+    return buffer_callback(write, kinds, vmap_method="sequential")(*arrays)
+
+
+@jax_funcify.register(Call)
+def _funcify(op: Call, node: Apply, **_: Any) -> Callable:
+    def forward(parameters: Sequence[Any], data: Sequence[Any]) -> tuple[list[Any], Any]:
+        outputs = _call(op, node, [*parameters, *data])
+        return outputs, ([*parameters, *data], outputs)
+
+    def backward(saved: Any, cotangents: Sequence[Any]) -> tuple[list[Any], None]:
+        inputs, outputs = saved
+        if isinstance(op, Mapping):
+            return _call(op.backward(inputs), None, [*inputs, *outputs[1:], cotangents[0]]), None
+        return op.gradients(inputs, outputs, cotangents[0]), None
+
+    differentiable = jax.custom_vjp(lambda parameters, data: forward(parameters, data)[0])
+    differentiable.defvjp(forward, backward)
+
+    def call(*inputs: Any) -> Any:
+        arrays = [jnp.asarray(a, x.dtype) for a, x in zip(inputs, node.inputs, strict=True)]
+        outputs = differentiable(arrays[: op.differentiable], arrays[op.differentiable :])
+        return outputs if len(outputs) > 1 else outputs[0]
+
+    return call
