@@ -55,7 +55,8 @@ class Derivatives(Stacked):
 
         @cache
         def block(order: Order, sign: int) -> TensorVariable:
-            return sign * pt.broadcast_arrays(as_float(partial(order)), lags[0])[0]
+            value = as_float(partial(order))
+            return sign * (value if value.ndim else pt.broadcast_to(value, lags[0].shape))
 
         # Differentiating in x′ is differentiating in the lag, with a change of sign.
         return [

@@ -1,0 +1,1 @@
+"""Outputs coupled by a differential equation."""

@@ -1,0 +1,109 @@
+"""A system's residuals and their linearisation at given points."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from pymc_mogp.dynamics.pde.problem import Problem
+from pymc_mogp.dynamics.pde.terms import Slot, Terms
+
+
+@dataclass(frozen=True)
+class Block:
+    """The rows of one named equation, and the points at which they stand."""
+
+    name: str
+    terms: Terms
+    rows: slice
+    points: slice
+
+
+class Rows:
+    """The equations at `X` and the conditions at their points, as one vector of residuals.
+
+    Methods take ``z``, ``(slots, points)``, over `points`: `X` and then each condition's.
+    """
+
+    def __init__(self, problem: Problem, X: np.ndarray) -> None:
+        self.problem, self.X = problem, X
+        groups = [(X, problem.equations), *problem.conditions]
+        self.points = np.vstack([points for points, _ in groups])
+        self.groups: list[tuple[slice, Terms]] = []
+        self.blocks: list[Block] = []
+        start = self.count = 0
+        for points, terms in groups:
+            span = slice(start, start := start + len(points))
+            self.groups.append((span, terms))
+            for name in terms.names:
+                self.blocks.append(Block(name, terms, slice(self.count, self.count + len(points)), span))
+                self.count += len(points)
+        self.inequality = np.zeros(self.count, dtype=bool)
+        for block in self.blocks:
+            self.inequality[block.rows] = block.name in block.terms.inequalities
+        evolving = [b for b in self.blocks if b.terms is problem.equations and b.name in problem.evolve]
+        # The rows that advance an unknown, and where in `z.ravel()` that unknown stands.
+        self.evolving = np.array([np.r_[b.rows] for b in evolving], dtype=int).ravel()
+        self.advanced = np.array(
+            [self._positions((problem.evolve[b.name], problem.zero), b) for b in evolving], dtype=int
+        ).ravel()
+        self.logged = np.repeat([problem.evolve[b.name] in problem.positive for b in evolving], len(X))
+        cells = [
+            (np.r_[b.rows], self._positions(slot, b)) for b in self.blocks for slot in b.terms.reads[b.name]
+        ]
+        self.cells = tuple(np.hstack([*cells, (self.evolving, self.advanced)]))
+
+    def _positions(self, slot: Slot, block: Block) -> np.ndarray:
+        return self.problem.slots.index(slot) * len(self.points) + np.r_[block.points]
+
+    def _each(self, method: Callable[..., Any], z: np.ndarray) -> list[Any]:
+        return [
+            part
+            for span, terms in self.groups
+            for part in method(terms, self.points[span], self.problem.named(z[:, span])).values()
+        ]
+
+    def state(self, z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The unknown that each evolving row advances, and its derivative in its own slot."""
+        value = z.ravel()[self.advanced]
+        slope = np.where(self.logged, np.exp(value), 1.0)
+        return np.where(self.logged, slope, value), slope
+
+    def residual(self, z: np.ndarray) -> np.ndarray:
+        """Every row's residual; for an inequality, its slack."""
+        return np.concatenate(self._each(Terms.values, z))
+
+    def violation(self, residual: np.ndarray) -> np.ndarray:
+        """`residual`, with zero for the inequalities that hold."""
+        return np.where(self.inequality, np.minimum(residual, 0.0), residual)
+
+    def jacobian(self, z: np.ndarray, dt: float = np.inf) -> sparse.csr_array:
+        """Derivative in ``z.ravel()`` of the residual, less ``u / dt`` in the evolving rows."""
+        entries = [slope for slopes in self._each(Terms.slopes, z) for slope in slopes.values()]
+        data = np.concatenate([*entries, -self.state(z)[1] / dt])
+        return sparse.csr_array((data, self.cells), shape=(self.count, z.size))
+
+    def relative(self, z: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+        """Each row's violation over the size of its terms, given the size of each unknown's GP."""
+        extent, size = np.ptp(self.points, axis=0), dict(zip(self.problem.outputs, sizes, strict=True))
+        typical = [
+            max(size[name] / np.prod(extent**order), np.abs(values).max() * any(order))
+            for (name, order), values in self.problem.named(z).items()
+        ]
+        terms = abs(self.jacobian(z)) @ np.repeat(typical, len(self.points))
+        for block in self.blocks:  # every term of an equation may vanish at a few points
+            terms[block.rows] = np.maximum(terms[block.rows], np.median(terms[block.rows]) / 10)
+        violation = np.abs(self.violation(self.residual(z)))
+        return np.nan_to_num(np.where(violation == 0, 0.0, violation / terms), nan=np.inf, posinf=np.inf)
+
+    def undefined(self, z: np.ndarray) -> np.ndarray:
+        """The rows whose residual or slope is not finite."""
+        return np.flatnonzero(~np.isfinite(self.residual(z) + self.jacobian(z).sum(axis=1)))
+
+    def describe(self, row: int) -> str:
+        """Which equation `row` is, and where."""
+        block = next(b for b in self.blocks if row < b.rows.stop)
+        point = self.points[block.points][row - block.rows.start]
+        return f"{block.name!r} at x = ({', '.join(f'{value:.4g}' for value in point)})"
