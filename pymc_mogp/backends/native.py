@@ -81,9 +81,7 @@ class Native:
             given = zip(cgutils.unpack_tuple(builder, values[0]), call.args[0], wanted, strict=True)
             cast = [context.cast(builder, *argument) for argument in given]
             function = cgutils.get_or_insert_function(builder.module, kind, symbol)
-            status, returned = convention.call_function(
-                builder, function, signature.return_type, wanted, cast
-            )
+            status, returned = convention.call_function(builder, function, signature.return_type, wanted, cast)
             with cgutils.if_unlikely(builder, status.is_error):
                 convention.return_status_propagate(builder, status)
             return returned
@@ -106,9 +104,7 @@ def _compile(routine: Native, arguments: ArrayTypes) -> tuple[str, Callable, Any
     body = numba.njit(inline="always", **_OPTIONS)(routine.factory(*routine.static))
     name = f"routine_{key}"
     scope = {"body": body, "__name__": __name__}
-    entry = compile_numba_function_src(
-        f"def {name}({names}): return body({names})", name, scope, cache_key=key
-    )
+    entry = compile_numba_function_src(f"def {name}({names}): return body({names})", name, scope, cache_key=key)
     signature = tuple(types.Array(numba.from_dtype(d), ndim, "C", readonly=True) for d, ndim in arguments)
     dispatcher = numba.njit([signature], cache=True, nogil=True, no_cfunc_wrapper=True, **_OPTIONS)(entry)
     return key, dispatcher, dispatcher.overloads[signature]

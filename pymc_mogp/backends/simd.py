@@ -50,9 +50,7 @@ def lanes(width: int) -> Lanes:
                     result = builder.fadd(builder.load(target, align=8), result, flags=_FLAGS)
                 builder.store(result, target, align=8)
 
-        return intrinsic(
-            lambda _, y, i, a, x, j: (types.void(y, types.intp, types.float64, x, types.intp), generate)
-        )
+        return intrinsic(lambda _, y, i, a, x, j: (types.void(y, types.intp, types.float64, x, types.intp), generate))
 
     def generate_dot(context: Any, builder: Any, call: Any, values: Any) -> Any:
         left = addresses(context, builder, call.args[0], *values[:2])

@@ -29,14 +29,10 @@ def _call(op: Call, node: Apply | None, arrays: Sequence[Any]) -> list[Any]:
         for buffer, value in zip(buffers, op.routine(*map(np.asarray, inputs)), strict=True):
             target = np.asarray(buffer)
             if target.shape != np.shape(value):
-                raise ValueError(
-                    "The layout of the data changed after JAX compiled this function: compile it again."
-                )
+                raise ValueError("The layout of the data changed after JAX compiled this function: compile it again.")
             target[...] = value
 
-    kinds = [
-        jax.ShapeDtypeStruct(s, r.dtype) for s, r in zip(_shapes(op, node, arrays), op.results, strict=True)
-    ]
+    kinds = [jax.ShapeDtypeStruct(s, r.dtype) for s, r in zip(_shapes(op, node, arrays), op.results, strict=True)]
     return buffer_callback(write, kinds, vmap_method="sequential")(*arrays)
 
 

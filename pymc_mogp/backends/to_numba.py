@@ -1,6 +1,8 @@
 """`Call` on the Numba back end."""
 
+import hashlib
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numba
@@ -9,15 +11,17 @@ from pytensor.graph import Apply
 from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_and_cache_key
 
 from pymc_mogp.backends.native import Native
-from pymc_mogp.backends.ops import Call
+from pymc_mogp.backends.ops import Call, Routine
+
+# Compiled code names a Python routine by its place in this list, so that the code can be kept on disk.
+_ROUTINES: list[Routine] = []
 
 
 @register_funcify_and_cache_key(Call)
-def _funcify(op: Call, node: Apply, **_: Any) -> tuple[Callable, str | None]:
-    if isinstance(op.routine, Native):
-        call, key = op.routine.caller(tuple((np.dtype(x.dtype), x.ndim) for x in node.inputs))
-    else:
-        call, key = _in_object_mode(op), None
+def _funcify(op: Call, node: Apply, **_: Any) -> tuple[Callable, str]:
+    arguments = tuple((np.dtype(x.dtype), x.ndim) for x in node.inputs)
+    call, key = op.routine.caller(arguments) if isinstance(op.routine, Native) else _in_object_mode(op)
+    key = hashlib.sha256(repr((key, arguments)).encode() + Path(__file__).read_bytes()).hexdigest()
     if len(node.outputs) > 1:
         return call, key
 
@@ -28,17 +32,21 @@ def _funcify(op: Call, node: Apply, **_: Any) -> tuple[Callable, str | None]:
     return only_output, key
 
 
-def _in_object_mode(op: Call) -> Callable:
+def _run(place: int, arrays: tuple) -> tuple:
+    return tuple(np.asarray(value, order="C") for value in _ROUTINES[place](*arrays))
+
+
+def _in_object_mode(op: Call) -> tuple[Callable, str]:
+    if op.routine not in _ROUTINES:
+        _ROUTINES.append(op.routine)
+    place = _ROUTINES.index(op.routine)
     kinds = [numba.types.Array(numba.from_dtype(np.dtype(r.dtype)), len(r.shape), "C") for r in op.results]
     returned = numba.types.Tuple(kinds)
-
-    def run(arrays: tuple) -> tuple:
-        return tuple(np.asarray(value, order="C") for value in op.routine(*arrays))
 
     @numba_njit
     def call(*arrays: Any) -> Any:
         with numba.objmode(results=returned):
-            results = run(arrays)
+            results = _run(place, arrays)
         return results
 
-    return call
+    return call, f"{place} {returned}"

@@ -1,7 +1,7 @@
 """Factors of covariance matrices, in NumPy."""
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import blas, lapack
 
 
 class Cholesky:
@@ -27,6 +27,10 @@ class Cholesky:
         """Return ``L⁻¹ b``."""
         return lapack.dtrtrs(self.L, b, lower=True)[0]
 
+    def whiten_rows(self, b: np.ndarray) -> np.ndarray:
+        """Return ``L⁻¹ b`` for a C-ordered matrix `b`, which it overwrites."""
+        return blas.dtrsm(1.0, self.L, b.T, side=1, lower=True, trans_a=True, overwrite_b=True).T
+
     def inverse(self) -> np.ndarray:
         """Return ``C⁻¹``."""
         lower = lapack.dpotri(self.L, lower=True)[0]
@@ -37,9 +41,7 @@ def square_root(C: np.ndarray) -> np.ndarray:
     """Return ``F``, `(n, rank)`, with ``F Fᵀ = C``, for a positive semi-definite `C`. It needs no jitter."""
     scale = np.sqrt(C.diagonal())
     if not np.isfinite(scale).all():
-        raise np.linalg.LinAlgError(
-            "The covariance has a negative or undefined variance at these parameter values."
-        )
+        raise np.linalg.LinAlgError("The covariance has a negative or undefined variance at these parameter values.")
     inverse = 1.0 / np.where(scale > 0, scale, 1.0)  # a unit diagonal makes the rank tolerance relative
     L, pivots, rank, _ = lapack.dpstrf((C * inverse * inverse[:, None]).T, lower=True, overwrite_a=True)
     F = np.empty((len(C), rank))

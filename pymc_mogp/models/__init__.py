@@ -1,0 +1,1 @@
+"""The model classes, their default priors, and their variables in a PyMC model."""

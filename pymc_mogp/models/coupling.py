@@ -1,0 +1,151 @@
+"""A model's matrices ``B``: checked where the user gives them, and made from the data's units where not."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pytensor.graph import Variable
+
+from pymc_mogp.backends.evaluate import current_value, is_constant
+from pymc_mogp.cov.stacked import as_float
+from pymc_mogp.models import priors
+from pymc_mogp.models.coords import add_coord, output_dims
+from pymc_mogp.models.means import per_output
+from pymc_mogp.structure.arrays import shape_of
+from pymc_mogp.structure.matrices import checked_covariance
+from pymc_mogp.structure.units import Units
+
+
+@dataclass(frozen=True, eq=False)
+class Given:
+    """What the user says of one ``B``."""
+
+    B: Variable | None
+    W: Variable | None
+    kappa: Variable | None
+    rank: int | None
+
+    @classmethod
+    def read(cls, B: Any, W: Any, kappa: Any, rank: Any, p: int) -> "Given":
+        """Check the arguments for `p` outputs."""
+        if rank is not None and not (isinstance(rank, Integral) and 1 <= int(rank) <= p):
+            raise ValueError(f"`rank` must be None or a whole number from 1 to {p}, not {rank!r}.")
+        if B is not None:
+            if W is not None or kappa is not None:
+                raise ValueError("Give either `B`, or `W` and `kappa`, not both.")
+            return cls(
+                checked_covariance(B.B if isinstance(B, pm.gp.cov.Coregion) else B, p, "`B`"),
+                None,
+                None,
+                None,
+            )
+        if W is not None:
+            W = as_float(W)
+            if W.ndim not in (1, 2) or shape_of(W)[0] != p:
+                raise ValueError(f"`W` must have shape ({p}, rank), one row an output, not {shape_of(W)}.")
+            W = W if W.ndim == 2 else W[:, None]
+        if kappa is not None:
+            kappa = per_output(kappa, p, "kappa")
+            if (known := current_value(kappa)) is not None and (known < 0).any():
+                raise ValueError(f"`kappa` holds variances, so it cannot be {known.min():g}.")
+        return cls(None, W, kappa, rank)
+
+    @property
+    def complete(self) -> bool:
+        """Whether no prior is needed."""
+        return self.B is not None or (self.W is not None and self.kappa is not None)
+
+    def matrix(self, name: str, units: Units, chosen: np.ndarray, dim: str) -> Variable:
+        """Return ``B`` among the `chosen` outputs, adding any missing prior to the present model."""
+        if self.B is not None:
+            return self.B
+        W, kappa, spread = self.W, self.kappa, units.spread[chosen]
+        if W is None and kappa is None and self.rank is None:
+            B = priors.full_rank(name, spread, dim)
+        else:
+            if W is None:
+                W = priors.loadings(name, spread, units.second_moments[np.ix_(chosen, chosen)], self.rank or 1, dim)
+            kappa = priors.own_variances(name, spread, dim) if kappa is None else kappa
+            B = pt.dot(W, W.T) + np.eye(len(chosen)) * kappa
+        B.tag.is_covariance = self.kappa is None
+        return checked_covariance(B, len(chosen), "`W @ W.T + diag(kappa)`")
+
+
+class Coupling:
+    """The matrices of one model, which cover the outputs numbered in `chosen` and are zero elsewhere.
+
+    Their priors join the model when the first matrix is asked for, which is when the data's units are known.
+    """
+
+    def __init__(self, name: str, labels: tuple, given: Sequence[Given], chosen: np.ndarray, stacked: bool) -> None:
+        self.name, self.labels, self.given, self.chosen, self.stacked = name, labels, given, chosen, stacked
+        self.complete = all(part.complete for part in given)
+        self.model = pm.Model.get_context(error_if_none=False)
+        if self.model is None and not self.complete:
+            raise TypeError("The library adds priors for `B`, so create the GP inside a `with pm.Model():` block.")
+        self.matrices: list[Variable] = []
+        self.units: Units | None = None
+
+    def matrix(self, index: int, units: Units | None) -> Variable:
+        """Return one of the matrices."""
+        if not self.matrices:
+            self.units = units or Units.standard(self.labels)
+            self.matrices = self._create(self.units)
+        elif not self.complete and self.units and self.units.points is None and units and units.points is not None:
+            raise ValueError(
+                f"The priors of `{self.name}` were fixed at unit scale when its `cov_func` was evaluated or its "
+                "`prior` was called. Call `marginal_likelihood` first, so that they follow the data."
+            )
+        return self.matrices[index]
+
+    def _create(self, units: Units) -> list[Variable]:
+        model, p = self.model, len(self.labels)
+        if self.complete:
+            matrices = [part.matrix(self.name, units, self.chosen, "") for part in self.given]
+        if not self.complete or (
+            model and any(g.B is None and not is_constant(B) for g, B in zip(self.given, matrices, strict=True))
+        ):
+            with model:  # type: ignore[union-attr]
+                matrices = self._add_to(model, units)
+        if len(self.chosen) == p:
+            return matrices
+        embedding = np.eye(p)[:, self.chosen]
+        return [pt.dot(pt.dot(embedding, B), embedding.T) for B in matrices]
+
+    def _add_to(self, model: pm.Model, units: Units) -> list[Variable]:
+        """Add the priors, ``{name}_B`` and ``{name}_corr``. A name that is taken gets a number."""
+        names = (self.name if k == 1 else f"{self.name}{k}" for k in itertools.count(1))
+        self.name = name = next(n for n in names if model.name_for(f"{n}_B") not in model.named_vars)
+        dims: tuple[str, ...] = output_dims(model, tuple(units.labels[j] for j in self.chosen), name)
+        prefixes = [f"{name}_{q}" if self.stacked else name for q in range(len(self.given))]
+        matrices = [
+            g.matrix(prefix, units, self.chosen, dims[0]) for g, prefix in zip(self.given, prefixes, strict=True)
+        ]
+        B = pt.stack(matrices) if self.stacked else matrices[0]
+        if self.stacked:
+            dims = (add_coord(model, "component", tuple(range(len(matrices))), name), *dims)
+        identity = np.eye(len(self.chosen), dtype=bool)
+        sd = pt.sqrt(pt.sum(B * identity, axis=-1))
+        recorded = pm.Deterministic(f"{name}_B", B, dims=dims)
+        pm.Deterministic(f"{name}_corr", pt.switch(identity, 1.0, B / (sd[..., None] * sd[..., None, :])), dims=dims)
+        used = [recorded[q] for q in range(len(matrices))] if self.stacked else [recorded]
+        for new, old in zip(used, matrices, strict=True):
+            new.tag.is_covariance = getattr(old.tag, "is_covariance", False)
+        return used
+
+
+@dataclass(frozen=True, eq=False)
+class Share:
+    """One matrix of a `Coupling`, as a component's `Mixing`."""
+
+    coupling: Coupling
+    index: int
+
+    def matrix(self, units: Units | None) -> Variable:
+        """Return the matrix."""
+        return self.coupling.matrix(self.index, units)

@@ -1,0 +1,140 @@
+"""Training data: finding their form, and checking them."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import pytensor.tensor as pt
+from pymc.gp import cov
+from pytensor.graph import Variable
+
+from pymc_mogp.cov.stacked import Stacked
+from pymc_mogp.models.coords import is_count, read_labels
+from pymc_mogp.structure.arrays import as_data
+from pymc_mogp.structure.coregionalized import Coregionalized
+from pymc_mogp.structure.factors import subkernels
+from pymc_mogp.structure.form import Form
+from pymc_mogp.structure.points import Points, arrange
+from pymc_mogp.structure.terms import Component, Composite, reads_index
+
+
+class Declared(NamedTuple):
+    """What a model knows of the data's columns before it sees them."""
+
+    components: Sequence[Component]
+    input_dim: int | None
+    """The number of stacked columns, if the user stated it."""
+    index_column: int
+
+    @property
+    def kernels(self) -> list[Any]:
+        """The kernels that declare their columns."""
+        return [c.kernel for c in self.components if isinstance(c.kernel, cov.Covariance)]
+
+    @property
+    def coupled(self) -> bool:
+        """Whether a kernel is made to read the index."""
+        own = (c.kernel for c in self.components if c.mixing is None)
+        return any(isinstance(k, cov.Coregion | Stacked | Composite) for kernel in own for k in subkernels(kernel))
+
+    @property
+    def stacked_width(self) -> int:
+        """The number of stacked columns, going by the kernels alone."""
+        if self.input_dim is not None:
+            return self.input_dim
+        widest = max((kernel.input_dim for kernel in self.kernels), default=1)
+        reads = any(k.input_dim == widest and self.index_column % widest in k.active_dims for k in self.kernels)
+        return widest + (not self.kernels or (reads and not self.coupled))
+
+
+def index_column(cov_func: Any) -> int:
+    """Return the column that a stacked covariance reads as the index: the last, unless its parts agree on another."""
+    width = getattr(cov_func, "input_dim", 1)
+    columns = {
+        kernel.index_column % width if isinstance(kernel, Coregionalized) else int(kernel.active_dims[-1])
+        for kernel in subkernels(cov_func)
+        if isinstance(kernel, cov.Coregion | Stacked | Coregionalized) and kernel.input_dim == width
+    }
+    return columns.pop() if len(columns) == 1 and width - 1 not in columns else -1
+
+
+@dataclass(frozen=True, eq=False)
+class Data:
+    """Checked tensors, with `X` as a matrix, and the points as they are now."""
+
+    form: Form
+    labels: tuple
+    X: Variable
+    y: Variable
+    yerr: Variable | None
+    points: Points
+
+    @property
+    def arrange(self) -> Any:
+        """The function from the values of `X`, `y` and any `yerr` to the points."""
+        return functools.partial(arrange, self.form, "X")
+
+
+def _form(declared: Declared, X: Any, outputs: int, wide: bool) -> Form:
+    value = as_data(X, "X")[1]
+    if value.ndim not in (1, 2):
+        raise ValueError(f"`X` must have one or two axes, not shape {value.shape}.")
+    width = value.shape[1] if value.ndim == 2 else 1
+    indexed = not wide and (outputs > 1 or (width > 1 and width == declared.stacked_width))
+    if width - indexed < 1:
+        raise ValueError(
+            f"`X` has no column for the output index. Stack the {outputs} outputs with `build_XY`, "
+            f"or give `y` one column an output."
+        )
+    stacked = width - indexed + 1
+    if declared.input_dim not in (None, stacked) and (indexed or declared.input_dim != width):
+        raise ValueError(f"input_dim={declared.input_dim}, but the inputs and the index make {stacked} columns.")
+    if not -stacked <= declared.index_column < stacked:
+        raise ValueError(f"`active_dims` names column {declared.index_column}, but there are only {stacked}.")
+    names = tuple(X.columns) if isinstance(X, pd.DataFrame) else None
+    return Form(outputs, stacked - 1, wide, indexed, declared.index_column, names)
+
+
+def _by_label(values: Any, labels: tuple, name: str) -> Any:
+    """Put a DataFrame's columns in the order of `labels`."""
+    if not isinstance(values, pd.DataFrame) or values.shape[1] != len(labels) or len(labels) == 1:
+        return values
+    if set(values.columns) == set(labels):
+        return values[list(labels)]
+    if is_count(tuple(values.columns)) or is_count(labels):
+        return values
+    raise ValueError(f"The columns of `{name}`, {list(values.columns)}, are not the outputs {list(labels)}.")
+
+
+def read_observed(declared: Declared, labels: tuple, X: Any, y: Any, yerr: Any) -> Data:
+    """Check the arguments of `marginal_likelihood`. A DataFrame's columns label outputs that have no labels."""
+    p, table = len(labels), isinstance(y, pd.DataFrame)
+    y = _by_label(y, labels, "y")
+    if table and y.shape[1] == p and is_count(labels):
+        labels = read_labels(y.columns)
+    symbolic, (tensor, value) = isinstance(y, Variable), as_data(y, "y")
+    if value.ndim not in (1, 2) or (value.ndim == 2 and value.shape[1] not in (1, p)):
+        raise ValueError(f"`y` must have shape (N,), or (n, {p}) with one column an output, not {value.shape}.")
+    wide = value.ndim == 2 and value.shape[1] == p and (p > 1 or table)
+    if value.ndim == 2 and not wide:
+        tensor, value = tensor[:, 0] if symbolic else pt.constant(value[:, 0]), value[:, 0]
+    form = _form(declared, X, p, wide)
+    inputs, matrix = form.read(X, "X")
+    errors, known = (None, None) if yerr is None else as_data(_by_label(yerr, labels, "yerr"), "yerr")
+    return Data(form, labels, inputs, tensor, errors, arrange(form, "X", matrix, value, known))
+
+
+def read_latent(declared: Declared, labels: tuple, X: Any, axes: int | None) -> Data:
+    """Check the inputs of `prior`. The form follows from the result's `axes`, or else from the kernels."""
+    p, value = len(labels), as_data(X, "X")[1]
+    width = value.shape[-1] if value.ndim > 1 else 1
+    wide = axes == 2 if axes else p > 1 and (width == 1 or width < declared.stacked_width)
+    form = _form(declared, X, p, wide)
+    inputs, matrix = form.read(X, "X")
+    if wide and not axes and width > 1 and set(np.unique(matrix[:, declared.index_column])) == set(range(p)):
+        error = reads_index(declared.kernels[0], replace(form, columns=width - 1))
+        raise ValueError(f"{error} If that column really is an input, pass shape={form.shape(len(matrix))}.")
+    return Data(form, labels, inputs, pt.zeros(form.shape(inputs.shape[0])), None, arrange(form, "X", matrix))

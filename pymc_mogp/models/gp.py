@@ -1,0 +1,259 @@
+"""`MultiOutputGP`: any stacked covariance, and the base of the coregionalized models."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+import xarray as xr
+from pytensor.graph import Variable
+
+from pymc_mogp.backends.evaluate import current_value
+from pymc_mogp.models.coords import is_count, read_labels
+from pymc_mogp.models.data import Data, Declared, index_column, read_latent, read_observed
+from pymc_mogp.models.forecast import Forecast
+from pymc_mogp.models.latent import add_latent
+from pymc_mogp.models.leave_out import LeaveOut
+from pymc_mogp.models.means import Mean, read_means
+from pymc_mogp.models.noise import default_noise, read_noise
+from pymc_mogp.models.predictive import Predictive, Query
+from pymc_mogp.models.process import Process
+from pymc_mogp.models.variables import check_labels, register
+from pymc_mogp.solvers.choice import Choice, Request, check_request, choose
+from pymc_mogp.structure.coregionalized import Coregionalized
+from pymc_mogp.structure.terms import Component, Reader, summands
+from pymc_mogp.structure.units import Units
+
+
+class MultiOutputGP(Predictive):
+    """A GP over several outputs with any covariance on stacked inputs.
+
+    Products with `Coregion` are recognised, and get the same solvers as `ICM` and `LCM`. Models add:
+    ``gp1 + gp2`` has the components of both.
+
+    Parameters
+    ----------
+    cov_func : pm.gp.cov.Covariance
+        Declared over the input columns and then the output index. Its summands are the components.
+    num_outputs : int or list
+        The number of outputs, or their labels.
+    means : optional
+        A number or a `pm.gp.mean.Mean`, or one of either for each output. A `Mean` reads the input columns.
+        By default, each output's sample mean; zero for `prior`.
+    solver : str or approximation
+        ``"auto"`` picks the cheapest exact solver. ``"dense"``, ``"kronecker"`` and ``"statespace"`` force one.
+        `Hilbert` and `Inducing` ask for an approximation.
+    """
+
+    def __init__(self, cov_func: Any, num_outputs: Any, *, means: Any = None, solver: Request = "auto") -> None:
+        if not isinstance(cov_func, pm.gp.cov.BaseCovariance):
+            raise TypeError(f"`cov_func` must be a `pm.gp.cov` kernel, not a {type(cov_func).__name__}.")
+        parts = cov_func.components if isinstance(cov_func, Coregionalized) else map(Component, summands(cov_func))
+        self._declare(Declared(list(parts), None, index_column(cov_func)), read_labels(num_outputs), [means], solver)
+
+    def _declare(self, declared: Declared, labels: tuple, means: Sequence[Any], solver: Request) -> None:
+        check_request(solver)
+        self._declared, self.labels, self._request = declared, labels, solver
+        self._means = [None if part is None else read_means(part, len(labels)) for part in means]
+        self._process: Process | None = None
+        self._latent: Choice | None = None
+        self._name = ""
+
+    @property
+    def num_outputs(self) -> int:
+        """``p``."""
+        return len(self.labels)
+
+    @property
+    def num_components(self) -> int:
+        """How many values `component` can take."""
+        return len(self._declared.components)
+
+    @property
+    def cov_func(self) -> pm.gp.cov.Covariance:
+        """The covariance without noise, as a kernel on stacked inputs for stock `pm.gp` classes."""
+        declared = self._declared
+        width = declared.stacked_width if self._process is None else self._process.form.columns + 1
+        return Coregionalized(declared.components, width, self.num_outputs, declared.index_column)
+
+    @property
+    def process(self) -> Process:
+        """The GP together with its data."""
+        if self._process is None:
+            raise ValueError(
+                "This GP has no data yet: call `marginal_likelihood` or `prior` first. For a part of a sum of "
+                "GPs, ask the sum, with `component=`."
+            )
+        return self._process
+
+    @property
+    def choice(self) -> Choice:
+        """The solver for the data as they are now, and the reason for it."""
+        process = self.process
+        points = process.layout(process.data.y, lambda graph: graph).points
+        return self._latent or choose(process.system, points, self._request)
+
+    @property
+    def solver(self) -> str:
+        """``"dense"``, ``"kronecker"``, ``"statespace"`` or ``"lowrank"``. ``repr(gp)`` says why."""
+        return self.choice.solver.name
+
+    def __repr__(self) -> str:
+        head = f"{type(self).__name__}: {self.num_outputs} output(s), {self.num_components} component(s)"
+        if self._process is None:
+            return f"<{head}, no data yet>"
+        solver, reason = self.choice
+        return f"<{head}, {len(solver.points):,} values. Solver {solver.name}: {reason}>"
+
+    def __add__(self, other: object) -> "MultiOutputGP":
+        if not isinstance(other, MultiOutputGP):
+            return NotImplemented
+        a, b, labels = self._declared, other._declared, other.labels if is_count(self.labels) else self.labels
+        if self.num_outputs != other.num_outputs or not (is_count(other.labels) or other.labels == labels):
+            raise ValueError(f"Only GPs over the same outputs add, not {list(self.labels)} and {list(other.labels)}.")
+        widths, requests = {a.input_dim, b.input_dim} - {None}, {self._request, other._request} - {"auto"}
+        if len(widths) > 1 or a.index_column != b.index_column:
+            raise ValueError("Only GPs with the same `input_dim` and index column add.")
+        if len(requests) > 1:
+            raise ValueError(f"The two GPs ask for different solvers: {self._request!r} and {other._request!r}.")
+        total = MultiOutputGP.__new__(MultiOutputGP)
+        declared = Declared([*a.components, *b.components], next(iter(widths), None), a.index_column)
+        total._declare(declared, labels, [*self._means, *other._means], next(iter(requests), "auto"))
+        return total
+
+    def marginal_likelihood(
+        self,
+        name: str,
+        X: Any,
+        y: Any,
+        noise: Any = None,
+        *,
+        sigma: Any = None,
+        noise_cov: Any = None,
+        yerr: Any = None,
+        jitter: float = 0.0,
+        **kwargs: Any,
+    ) -> Variable:
+        """Add the observed variable to the model, with the function integrated out.
+
+        The kinds of noise add up. With none of them, the library adds ``{name}_noise``, one for each output.
+
+        Parameters
+        ----------
+        name : str
+        X, y : array_like or pm.Data
+            Stacked: ``(N, d + 1)`` with the output index, and ``(N,)`` or ``(N, 1)``. Wide: ``(n,)`` or
+            ``(n, d)``, and ``(n, p)``. NaN in `y` is a missing value.
+        noise, sigma : optional
+            A standard deviation, one for each output, or a `pm.gp` covariance. `sigma` is another name for it.
+        noise_cov : tensor_like, (p, p), optional
+            The covariance of the noise among outputs that are seen at the same input.
+        yerr : array_like, optional
+            Known standard errors, shaped like `y`.
+        jitter : float
+            A variance to add to each training value.
+        **kwargs
+            Passed to the variable, such as `dims`.
+        """
+        model = self._begin(name, jitter)
+        if noise is not None and sigma is not None:
+            raise ValueError("`noise` and `sigma` are two names for one argument: give only one.")
+        noise = sigma if noise is None else noise
+        data = read_observed(self._declared, self._labels_in(model), X, y, yerr)
+        kwargs["dims"] = check_labels(name, data.form.shape(len(current_value(data.X))), model, kwargs)  # type: ignore[arg-type]
+        mean, units = self._mean_and_units(data)
+        reader = Reader(data.form, units)
+        stated = read_noise(noise, noise_cov, reader)
+        terms = reader.components(self._declared.components)
+        if noise is None and noise_cov is None and yerr is None:
+            stated = default_noise(name, units)
+        process = Process(data, mean, terms, stated, jitter, self._request)
+        choose(process.system, data.points, self._request)
+        variable = register(name, process, data.y, **kwargs)
+        self.model, self.labels, self._process, self._name = model, data.labels, process, variable.name
+        return variable
+
+    def prior(self, name: str, X: Any, *, jitter: float = 1e-8, **kwargs: Any) -> Variable:
+        """Add the function at `X` to the model, non-centred, for use with any likelihood.
+
+        Parameters
+        ----------
+        name : str
+        X : array_like or pm.Data
+            Stacked, or wide if it has only the columns that the kernels read.
+        jitter : float
+            The share by which variances grow before they are factorised.
+        **kwargs
+            `dims` or `shape`. With two axes they select the wide form, and with one the stacked.
+
+        Returns
+        -------
+        TensorVariable
+            ``(N,)`` in stacked form, ``(n, p)`` in wide form.
+        """
+        model, stated = self._begin(name, jitter), kwargs.get("dims") or kwargs.get("shape")
+        axes = None if stated is None else len(stated) if isinstance(stated, list | tuple) else 1
+        data = read_latent(self._declared, self._labels_in(model), X, axes)
+        dims = check_labels(name, data.form.shape(len(current_value(data.X))), model, kwargs)  # type: ignore[arg-type]
+        if kwargs:
+            raise TypeError(f"`prior` takes no argument `{next(iter(kwargs))}`.")
+        mean = Mean([part for part in self._means if part is not None], data.form)
+        terms = Reader(data.form, Units.standard(data.labels)).components(self._declared.components)
+        self._process, self._latent = add_latent(name, data, mean, terms, float(jitter), self._request, dims)
+        self.model, self.labels, self._name = model, data.labels, model.name_for(name)
+        return self._process.data.y
+
+    def query(self, pred_noise: bool, component: int | None) -> Query:
+        count = self.num_components
+        if component is not None and component not in range(-count, count):
+            raise ValueError(f"`component` must be a whole number from 0 to {count - 1}, not {component!r}.")
+        if pred_noise and self._latent:
+            raise ValueError("After `prior` the noise belongs to your own likelihood, so `pred_noise` cannot add it.")
+        return Forecast(self.process, pred_noise, None if component is None else component % count)
+
+    def compute_log_likelihood(
+        self, idata: xr.DataTree, leave_out: str = "cell", *, progressbar: bool = True
+    ) -> xr.DataTree:
+        """Add to `idata` the ``log_likelihood`` group that ``az.loo`` and ``az.compare`` read, and return it.
+
+        Parameters
+        ----------
+        idata : xarray.DataTree
+        leave_out : {"cell", "input"}
+            Each term is the density of one value, or of all values at one input, given all the others.
+        progressbar : bool
+        """
+        if self._latent:
+            raise ValueError("After `prior` the likelihood is your own: use `pm.compute_log_likelihood`.")
+        values = LeaveOut(self.process, idata, leave_out).log_likelihood(self._name, progressbar)
+        others = idata["log_likelihood"].to_dataset() if "log_likelihood" in idata.children else xr.Dataset()
+        others = others.drop_vars([self._name, values.dims[-1]], errors="ignore")
+        idata["log_likelihood"] = others.assign({self._name: values})
+        return idata
+
+    def _begin(self, name: str, jitter: float) -> pm.Model:
+        model = pm.modelcontext(None)
+        if self._process is not None:
+            raise ValueError(
+                f"This GP already has the data of `{self._name}`. Stack all data in one call, or make a second GP."
+            )
+        if model.name_for(name) in model.named_vars:
+            raise ValueError(f"Variable name {name} already exists.")
+        if not 0 <= jitter < np.inf:
+            raise ValueError(f"`jitter` must be finite and not negative, not {jitter}.")
+        return model
+
+    def _labels_in(self, model: pm.Model) -> tuple:
+        """Outputs that are only counted take the labels of the model's own ``output`` coordinate."""
+        known = model.coords.get("output") or ()
+        return read_labels(known) if is_count(self.labels) and len(known) == self.num_outputs else self.labels
+
+    def _mean_and_units(self, data: Data) -> tuple[Mean, Units]:
+        """The spread is taken about the mean where that is known, and about the sample mean where not."""
+        given, cell = [part for part in self._means if part is not None], data.points.cell
+        rows = pt.constant(data.form.rows(current_value(data.X), "X"))  # type: ignore[arg-type]
+        known, default = current_value(Mean(given, data.form)(rows)), len(given) < len(self._means)
+        values = (np.ravel(current_value(data.y)) - (0.0 if known is None else known))[cell]  # type: ignore[arg-type]
+        units = Units.measure(data.labels, data.points, values, default or known is None)
+        return Mean([*given, pt.constant(units.level)] if default else given, data.form), units

@@ -1,0 +1,47 @@
+"""The latent function as a model variable, for any likelihood."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pytensor.graph import Variable
+
+from pymc_mogp.backends.evaluate import is_constant
+from pymc_mogp.models.data import Data
+from pymc_mogp.models.means import Mean
+from pymc_mogp.models.noise import Noise
+from pymc_mogp.models.process import Process
+from pymc_mogp.solvers.choice import Choice, Request, choose
+from pymc_mogp.structure.layout import Layout
+from pymc_mogp.structure.system import System, output_of
+from pymc_mogp.structure.terms import Term
+
+
+def add_latent(
+    name: str, data: Data, mean: Mean, terms: Sequence[Term], jitter: float, request: Request, dims: Any
+) -> tuple[Process, Choice]:
+    """Add the function at ``data.X`` to the present model, and return the process that observes it."""
+    form, p = data.form, data.form.outputs
+    system, layout = System(terms, p), Layout(data.arrange, [data.X], data.points)
+    choice, rows = choose(system, data.points, request, latent=True), form.symbolic_rows(data.X, "X")
+
+    def normals(shape: tuple, kind: str = "rotated") -> Variable:
+        return pm.Normal(f"{name}_{kind}_", 0.0, 1.0, shape=shape)
+
+    [order] = layout.derive(lambda points: [points.cell_order])
+    values = mean(rows)
+    if system.groups:
+        values += choice.solver.latent(layout, normals, jitter)[order]
+    if any(term.white for term in terms):
+        nugget = system.variances[output_of(rows)] + system.extra(rows)
+        values += pt.sqrt(nugget + np.float64(1e-300)) * normals((rows.shape[0],), "white")
+    length = data.X.type.shape[0] if is_constant(data.X) and data.X.type.shape[0] else data.X.shape[0]
+    f = pm.Deterministic(name, values.reshape(form.shape(length)), dims=dims)
+
+    # Conditioning on f treats its jitter as noise.
+    variances = sum(pt.diag(group.B) * group.variance(rows).mean() for group in system.groups)
+    noise = jitter * variances + np.float64(1e-200)
+    return Process(replace(data, y=f), mean, terms, Noise(), noise, request), choice

@@ -1,0 +1,43 @@
+"""Summaries of equal mixtures of normal distributions. Arrays are ``(draws, points)``."""
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+
+
+def mean_and_sd(means: np.ndarray, variances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the mixture's mean and standard deviation at each point."""
+    return means.mean(axis=0), np.sqrt(variances.mean(axis=0) + means.var(axis=0))
+
+
+def quantile(means: np.ndarray, variances: np.ndarray, level: float) -> np.ndarray:
+    """Return the mixture's quantile at each point."""
+    width = 1 + 2**16 // len(means)  # small enough for the processor's cache
+    spans = (slice(start, start + width) for start in range(0, means.shape[1], width))
+    return np.concatenate([_quantile(means[:, span].T.copy(), variances[:, span].T.copy(), level) for span in spans])
+
+
+def _quantile(means: np.ndarray, variances: np.ndarray, level: float) -> np.ndarray:
+    """Newton's method, kept between the lowest and the highest of the components' quantiles."""
+    centre, scale = mean_and_sd(means.T, variances.T)
+    each = means + ndtri(level) * np.sqrt(variances)
+    low, high = each.min(axis=1), each.max(axis=1)
+    x, active = np.clip(centre + ndtri(level) * scale, low, high), np.flatnonzero(high > low)
+    rates = 1.0 / np.maximum(np.sqrt(variances), 1e-12 * scale[:, None] + 1e-150)
+    for iteration in range(100):
+        if not active.size:
+            break
+        here, rate = x[active], rates[active]
+        z = (here[:, None] - means[active]) * rate
+        excess = ndtr(z).mean(axis=1) - level
+        density = (np.exp(-0.5 * z * z) * rate).mean(axis=1) / np.sqrt(2 * np.pi) + 1e-150
+        low[active], high[active] = (
+            np.where(excess < 0, here, low[active]),
+            np.where(excess < 0, high[active], here),
+        )
+        step = here - excess / density
+        newton = (low[active] <= step) & (step <= high[active]) & (iteration < 20)
+        x[active] = np.where(newton, step, (low[active] + high[active]) / 2)
+        # A Newton step squares the error, so the one from 1e-6 is the last needed.
+        settled = np.where(newton, np.abs(excess) < 1e-6, high[active] - low[active] < 1e-12 * scale[active])
+        active = active[~settled]
+    return x

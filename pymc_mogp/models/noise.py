@@ -1,0 +1,54 @@
+"""Observation noise, as the user states it or as the library supplies it."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pymc as pm
+from pymc.gp.cov import BaseCovariance
+from pytensor.graph import Variable
+
+from pymc_mogp.backends.evaluate import current_value
+from pymc_mogp.models.coords import output_dims
+from pymc_mogp.models.means import per_output
+from pymc_mogp.structure.matrices import checked_covariance
+from pymc_mogp.structure.terms import Reader, Term
+from pymc_mogp.structure.units import Units
+
+_FLOOR = 1e-5  # of the spread: without it, data that are free of noise have no finite optimum
+
+
+@dataclass(frozen=True, eq=False)
+class Noise:
+    """Independent `variances`, ``(p,)``, a `covariance` among outputs, ``(p, p)``, and a kernel's `terms`."""
+
+    variances: Variable | None = None
+    covariance: Variable | None = None
+    terms: list[Term] = field(default_factory=list)
+
+
+def standard_deviations(noise: Any, outputs: int) -> Variable:
+    """Return `noise`, checked, as a tensor of shape ``(p,)``."""
+    try:
+        sd = per_output(noise, outputs, "noise")
+    except ValueError as error:
+        raise ValueError(f"{error} Use `yerr=` for error bars, and `noise_cov=` for a matrix.") from None
+    if (known := current_value(sd)) is not None and (known < 0).any():
+        raise ValueError(f"`noise` is a standard deviation, so it cannot be {known.min():g}.")
+    return sd
+
+
+def read_noise(noise: Any, noise_cov: Any, reader: Reader) -> Noise:
+    """Return the noise that a user states."""
+    p = reader.form.outputs
+    covariance = None if noise_cov is None else checked_covariance(noise_cov, p, "`noise_cov`")
+    if isinstance(noise, BaseCovariance):
+        return Noise(None, covariance, reader.kernel(noise))
+    return Noise(None if noise is None else standard_deviations(noise, p) ** 2, covariance)
+
+
+def default_noise(name: str, units: Units) -> Noise:
+    """Add ``{name}_noise``, half-normal on the scale of each output's spread, to the present model."""
+    dims = output_dims(pm.modelcontext(None), units.labels, name)[0]
+    sd = pm.HalfNormal(f"{name}_noise", units.spread, shape=len(units.spread), dims=dims)
+    return Noise(sd**2 + np.square(_FLOOR * units.spread))

@@ -1,0 +1,80 @@
+"""The priors that the library supplies for ``B``, in units of each output's spread."""
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.logprob.transforms import Transform
+from pytensor.graph import Variable
+
+from pymc_mogp.models.coords import add_coord
+
+
+def full_rank(name: str, spread: np.ndarray, dim: str) -> Variable:
+    """Add an LKJ(1) correlation and one half-normal scale an output to the model. Return ``B``.
+
+    The correlation is built from partial correlations, which under LKJ are independent Beta variables.
+    """
+    p = len(spread)
+    scale = pm.HalfNormal(f"{name}_scale", 2 * spread, shape=p, dims=dim)
+    if p == 1:
+        return scale[:, None] ** 2
+    rows, columns = np.tril_indices(p, -1)
+    shape = (p - columns) / 2
+    partial = pm.Beta(f"{name}_partial", shape, shape, shape=len(rows))
+    entry, below = np.zeros((p, p), int), np.tri(p, k=-1)
+    entry[rows, columns] = np.arange(len(rows))
+    u = partial[entry]
+    # L[i, j] = z[i, j] Π_{k<j} √(1 − z[i, k]²), with z = 2u − 1 below the diagonal and 1 on it.
+    remaining = pt.exp(pt.dot(pt.log(4 * u * (1 - u)) * below, below.T / 2))
+    factor = ((2 * u - 1) * below + np.eye(p)) * remaining * scale[:, None]
+    return pt.dot(factor, factor.T)
+
+
+class Bartlett(Transform):
+    """``W = basis @ A``, with ``A`` lower triangular and positive on its diagonal.
+
+    This fixes the sign and rotation of `W`. The Jacobian gives ``A[j, j]`` the χ distribution under which
+    ``W Wᵀ`` has the same law as with independent normal entries.
+    """
+
+    name = "bartlett"
+
+    def __init__(self, basis: np.ndarray, rank: int) -> None:
+        self.basis, self.rank = basis, rank
+        self.rows, self.columns = np.tril_indices(len(basis), m=rank)
+        self.diagonal = self.rows == self.columns
+
+    def forward(self, value: Variable, *inputs: Variable) -> Variable:
+        M = pt.dot(np.linalg.inv(self.basis), value)
+        # Zero, where PyMC starts a normal variable, is a saddle point: start along the data's directions instead.
+        M = pt.switch(pt.any(M), M, 0.8 * np.eye(len(self.basis), self.rank))
+        top = M[: self.rank]
+        if self.rank == 1:
+            A = M * pt.sign(top)
+        else:
+            A = pt.linalg.solve_triangular(pt.linalg.cholesky(top @ top.T), top @ M.T, lower=True).T
+        entries = A[self.rows, self.columns]
+        return pt.specify_shape(pt.switch(self.diagonal, pt.log(abs(entries)), entries), len(self.rows))
+
+    def backward(self, value: Variable, *inputs: Variable) -> Variable:
+        entry = np.zeros((len(self.basis), self.rank), int)
+        entry[self.rows, self.columns] = np.arange(len(self.rows))
+        entries = pt.exp(value * self.diagonal) * self.diagonal + value * ~self.diagonal
+        return pt.dot(self.basis, entries[entry] * np.tri(*entry.shape))
+
+    def log_jac_det(self, value: Variable, *inputs: Variable) -> Variable:
+        return pt.sum(value * (self.diagonal * (self.rank - self.columns)))
+
+
+def loadings(name: str, spread: np.ndarray, moments: np.ndarray, rank: int, dim: str) -> Variable:
+    """Add ``{name}_W``, normal, with its sign and rotation tied to the leading eigenvectors of `moments`."""
+    directions = np.linalg.eigh(moments)[1][:, ::-1]
+    directions = directions * np.where(directions[0] < 0, -1.0, 1.0)
+    dims = dim, add_coord(pm.modelcontext(None), f"{name}_rank", tuple(range(rank)), name)
+    transform = Bartlett(spread[:, None] * directions, rank)
+    return pm.Normal(f"{name}_W", 0.0, spread[:, None], shape=(len(spread), rank), dims=dims, transform=transform)
+
+
+def own_variances(name: str, spread: np.ndarray, dim: str) -> Variable:
+    """Add ``{name}_kappa``, half-normal."""
+    return pm.HalfNormal(f"{name}_kappa", spread**2, shape=len(spread), dims=dim)

@@ -1,0 +1,111 @@
+"""A GP tied to its training data."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.graph import Variable
+
+from pymc_mogp.backends.derived import Memo
+from pymc_mogp.backends.evaluate import At, current_value
+from pymc_mogp.models.data import Data
+from pymc_mogp.models.means import Mean
+from pymc_mogp.models.noise import Noise
+from pymc_mogp.models.variables import Bind, Law
+from pymc_mogp.solvers.base import Solver, draw_noise
+from pymc_mogp.solvers.choice import Request, choose
+from pymc_mogp.structure.layout import Layout
+from pymc_mogp.structure.matrices import log_indicator
+from pymc_mogp.structure.points import arrange
+from pymc_mogp.structure.system import System, covariance
+from pymc_mogp.structure.terms import Term
+
+
+class State(NamedTuple):
+    """The training problem at one value of the hyperparameters."""
+
+    solver: Solver
+    residual: np.ndarray
+    extra: np.ndarray
+
+
+class Process(Law):
+    """The law of ``data.y``: `mean`, plus `terms`, plus `noise`, plus the variance `jitter`."""
+
+    def __init__(
+        self, data: Data, mean: Mean, terms: Sequence[Term], noise: Noise, jitter: Any, request: Request
+    ) -> None:
+        self.data, self.mean, self.terms, self.noise, self.request = data, mean, terms, noise, request
+        self.form, self.X, self.trailing = data.form, data.X, data.form.shape(0)[1:]
+        variances = jitter + (0.0 if noise.variances is None else noise.variances)
+        everything, known = [*terms, *noise.terms], data.yerr is not None
+        self.system = System(everything, self.form.outputs, variances, noise.covariance, known)
+        row, groups = (
+            pt.constant(np.zeros((1, self.form.columns + 1))),
+            self.system.groups + self.system.uneven_white,
+        )
+        self.graphs = [
+            data.X,
+            self.system.noise,
+            mean(pt.zeros((data.X.shape[0], row.shape[1]))),
+            covariance(groups, row),
+        ]
+        self.graphs += [data.yerr] if known else []
+        self._prepare, self._cells = Memo(self._solver), Memo(self._all_cells)
+
+    def layout(self, y: Variable, bind: Bind) -> Layout:
+        """Return the points for the bound data, with `y` in place of the observed values."""
+        tensors = [bind(self.X), y, *([] if self.data.yerr is None else [bind(self.data.yerr)])]
+        X, values, *errors = map(current_value, tensors)
+        if X is None:
+            raise ValueError("`X` must be an array or `pm.Data`; it may not depend on random variables.")
+        points = self.data.arrange(X, np.zeros(self.form.shape(len(X))) if values is None else values, *errors)
+        return Layout(self.data.arrange, tensors, points)
+
+    def training(self, y: Variable, layout: Layout) -> tuple[Variable, Variable, Variable]:
+        """Return the points' rows, residuals and extra noise as graphs."""
+        X, _, *errors = layout.data
+        rows, [cell] = self.form.symbolic_rows(X, "X"), layout.derive(lambda points: [points.cell])
+        extra = self.system.extra(rows[cell]) + sum(error.ravel()[cell] ** 2 for error in errors)
+        return rows[cell], (y.ravel() - self.mean(rows))[cell], extra
+
+    def log_density(self, value: Variable, bind: Bind) -> Variable:
+        layout, system = self.layout(value, bind), self.system
+        solver = choose(system, layout.points, self.request).solver
+        matrices = [term.B for term in system.terms if term.B is not None] + [system.noise_cov]
+        valid = log_indicator([matrix for matrix in dict.fromkeys(matrices) if matrix is not None])
+        return solver.log_density(layout, *self.training(value, layout)[1:]) + valid
+
+    def state(self, at: At) -> State:
+        """Return the solver and the numbers that it conditions on."""
+        y, errors = at.value(self.data.y), [] if self.data.yerr is None else [at.value(self.data.yerr)]
+        solver, rows = self._prepare(at.value(self.X), np.where(np.isfinite(y), 0.0, y), *errors)
+        cell = solver.points.cell
+        return State(solver, (y.ravel() - at(self.mean, rows))[cell], self._extra(at, rows[cell], cell))
+
+    def draw(self, at: At, rng: np.random.Generator) -> np.ndarray:
+        solver, rows = self._cells(at.value(self.X))
+        points = solver.points
+        # Where a value is missing its error bar may be too, and then the draw is NaN.
+        noise = draw_noise(at, self.system, points, self._extra(at, points.rows, points.cell), rng)
+        return at(self.mean, rows) + points.in_cell_order(solver.draw(at, self.system.groups, points, rng) + noise)
+
+    def centre(self, at: At) -> np.ndarray:
+        return at(self.mean, self.form.rows(at.value(self.X), "X"))
+
+    def _extra(self, at: At, rows: np.ndarray, cell: np.ndarray) -> np.ndarray:
+        extra = at(self.system.extra, rows) if self.system.uneven_white else np.zeros(len(cell))
+        if self.data.yerr is None:
+            return extra
+        errors = at.value(self.data.yerr).ravel()
+        if len(errors) != np.prod(self.form.shape(len(at.value(self.X)))):
+            raise ValueError("`yerr` no longer fits `X`: make it `pm.Data`, and set the two together.")
+        return extra + errors[cell] ** 2
+
+    def _solver(self, X: np.ndarray, *observed: np.ndarray) -> tuple[Solver, np.ndarray]:
+        return choose(self.system, self.data.arrange(X, *observed), self.request).solver, self.form.rows(X, "X")
+
+    def _all_cells(self, X: np.ndarray) -> tuple[Solver, np.ndarray]:
+        latent = all(group.delays is None for group in self.system.groups)
+        return choose(self.system, arrange(self.form, "X", X), self.request, latent).solver, self.form.rows(X, "X")

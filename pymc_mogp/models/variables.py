@@ -1,0 +1,119 @@
+"""The random variable through which a GP enters a PyMC model."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.distributions.distribution import SymbolicRandomVariable, _support_point
+from pymc.logprob.abstract import _logprob
+from pymc.pytensorf import normalize_rng_param
+from pytensor.graph import Variable, graph_replace
+
+from pymc_mogp.backends.evaluate import At, Evaluator, current_value, is_constant, roots
+from pymc_mogp.backends.ops import Call, Result
+
+Bind = Callable[[Variable], Variable]
+"""Rewrites a graph of the model's variables in terms of what PyMC has put in their place."""
+
+
+class Law(ABC):
+    """The distribution of an array with one row for each row of `X`."""
+
+    X: Variable
+    trailing: tuple[int, ...]
+    """The array's shape after the first axis."""
+    graphs: Sequence[Variable]
+    """Tensors that between them reach every model variable that the law depends on."""
+
+    @abstractmethod
+    def log_density(self, value: Variable, bind: Bind) -> Variable:
+        """Return the log density. `value` is already bound; the result will be."""
+
+    @abstractmethod
+    def draw(self, at: At, rng: np.random.Generator) -> np.ndarray:
+        """Return a draw, flat or in shape."""
+
+    @abstractmethod
+    def centre(self, at: At) -> np.ndarray:
+        """Return the mean, flat or in shape."""
+
+
+class _Routine:
+    """Draws from a law given ``seed, X, *inputs``, or returns its centre."""
+
+    def __init__(self, law: Law, inputs: Sequence[Variable], random: bool) -> None:
+        self.law, self.evaluator, self.random = law, Evaluator(inputs), random
+
+    def __call__(self, seed: np.ndarray, X: np.ndarray, *values: np.ndarray) -> list[np.ndarray]:
+        at = At(self.evaluator, values)
+        result = self.law.draw(at, np.random.default_rng(int(seed))) if self.random else self.law.centre(at)
+        return [result.reshape(-1, *self.law.trailing)]
+
+
+def _binding(originals: Sequence[Variable], inputs: Sequence[Variable]) -> Bind:
+    changed = {old: new for old, new in zip(originals, inputs, strict=True) if old is not new}
+    return lambda graph: changed[graph] if graph in changed else graph_replace(graph, changed, strict=False)
+
+
+def _call(law: Law, originals: Sequence[Variable], inputs: Sequence[Variable], seed: Variable | None) -> Variable:
+    X = _binding(originals, inputs)(law.X)
+    fixed = is_constant(X)
+    result = Result((len(current_value(X)) if fixed else (1, 0), *law.trailing))  # type: ignore[arg-type]
+    call = Call(_Routine(law, originals, seed is not None), [result])
+    return call(0 if seed is None else seed, 0.0 if fixed else X, *inputs)
+
+
+class GaussianProcessRV(SymbolicRandomVariable):
+    """A `Law`, whose inputs are an RNG and the model variables that stand for `originals`."""
+
+    name = "gaussian_process"
+    _print_name = ("GP", "\\operatorname{GP}")
+    law: Law
+    originals: list[Variable]
+
+
+@_logprob.register(GaussianProcessRV)
+def _log_density(op: GaussianProcessRV, values: Sequence[Variable], _: Any, *inputs: Variable, **__: Any) -> Variable:
+    bind = _binding(op.originals, inputs)
+    return bind(op.law.log_density(values[0], bind))
+
+
+@_support_point.register(GaussianProcessRV)
+def _centre(op: GaussianProcessRV, _: Variable, __: Any, *inputs: Variable) -> Variable:
+    return _call(op.law, op.originals, inputs, None)
+
+
+def register(name: str, law: Law, observed: Variable | None = None, **kwargs: Any) -> Variable:
+    """Add a variable with the distribution `law` to the present model. `kwargs` are PyMC's, such as `dims`."""
+    model = pm.modelcontext(kwargs.pop("model", None))
+    originals = roots(law.graphs, set(model.named_vars.values()))
+    rng, inputs = normalize_rng_param(kwargs.pop("rng", None)), [variable.type() for variable in originals]
+    inner_rng = rng.type()
+    next_rng, uniform = pt.random.uniform(rng=inner_rng, return_next_rng=True)
+    draw = _call(law, originals, inputs, (uniform * 2.0**53).astype("int64"))
+
+    def axes(k: int, variable: Variable) -> str:
+        return "(" + ",".join(f"n{k}_{axis}" for axis in range(variable.ndim)) + ")"
+
+    signature = ",".join(["[rng]", *(axes(k, x) for k, x in enumerate(inputs, 1))]) + "->[rng]," + axes(0, draw)
+    op = GaussianProcessRV([inner_rng, *inputs], [next_rng, draw], extended_signature=signature)
+    op.law, op.originals = law, originals
+    dims = check_labels(name, (len(current_value(law.X)), *law.trailing), model, kwargs)  # type: ignore[arg-type]
+    return model.register_rv(op(rng, *originals), name, observed=observed, dims=dims, **kwargs)
+
+
+def check_labels(name: str, shape: tuple[int, ...], model: pm.Model, kwargs: dict[str, Any]) -> tuple | None:
+    """Take `dims` and `shape` out of `kwargs`, check that they fit `shape`, and return `dims`."""
+    dims, stated = kwargs.pop("dims", None), kwargs.pop("shape", None)
+    dims = None if dims is None else (dims,) if isinstance(dims, str) else tuple(dims)
+    if stated is not None and tuple(np.atleast_1d(current_value(pt.as_tensor(stated)))) != shape:
+        raise ValueError(f"`{name}` has shape {shape}, not the {stated} given as `shape`.")
+    if dims is not None:
+        lengths = [model.dim_lengths.get(dim) for dim in dims]
+        found = [n if length is None else current_value(length) for n, length in zip(shape, lengths, strict=False)]
+        if len(dims) != len(shape) or any(a is not None and a != b for a, b in zip(found, shape, strict=True)):
+            raise ValueError(f"`{name}` has shape {shape}, which its dims {dims} do not match.")
+    return dims

@@ -1,0 +1,131 @@
+"""The solver that always applies: one Cholesky factor of the whole covariance."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.graph import Variable
+
+from pymc_mogp.backends.evaluate import At
+from pymc_mogp.backends.lapack import solve_and_invert
+from pymc_mogp.backends.native import Native
+from pymc_mogp.backends.ops import log_density
+from pymc_mogp.solvers.base import Conditioned, Solver, Wanted, add_noise
+from pymc_mogp.solvers.factor import Cholesky
+from pymc_mogp.solvers.gaussian import log_normal, symmetric
+from pymc_mogp.solvers.tables import kernel_tables, table_cost, table_memory
+from pymc_mogp.structure.layout import Layout
+from pymc_mogp.structure.points import Points
+from pymc_mogp.structure.system import Selection, covariance_at, variance_at
+
+
+def _dense() -> Callable:
+    def dense(
+        tables: np.ndarray,
+        B: np.ndarray,
+        noise: np.ndarray,
+        extra: np.ndarray,
+        residual: np.ndarray,
+        slot: np.ndarray,
+        position: np.ndarray,
+        output: np.ndarray,
+        site: np.ndarray,
+    ) -> tuple:
+        N, p = len(residual), len(noise)
+        C = np.empty((N, N))
+        for i in range(N):
+            row, slots, others, outputs = C[i, i:], slot[position[i]], position[i:], output[i:]
+            for j in range(N - i):
+                row[j] = 0.0
+            for g in range(len(B)):
+                table, b = tables[g], B[g, output[i]]
+                for j in range(N - i):
+                    row[j] += b[np.uint32(outputs[j])] * table[np.uint32(slots[np.uint32(others[j])])]
+            row[0] += extra[i]
+            for j in range(i, N):
+                if site[j] != site[i]:
+                    break
+                C[i, j] += noise[output[i], output[j]]
+
+        alpha = residual.copy()
+        logdet = solve_and_invert(C, alpha)
+
+        # The gradient in C is G = (ααᵀ − C⁻¹) / 2. Each row of its upper triangle is used as soon as it is made.
+        dtables, dB, dnoise = np.zeros(tables.shape), np.zeros(B.shape), np.zeros((p, p))
+        dextra, dresidual, quadratic = np.empty(N), np.empty(N), 0.0
+        for i in range(N):
+            row, slots, others, outputs = C[i, i:], slot[position[i]], position[i:], output[i:]
+            a, later = alpha[i], alpha[i:]
+            for j in range(N - i):
+                row[j] = a * later[j] - row[j]
+            row[0] *= 0.5
+            for g in range(len(B)):
+                table, b, dtable, db = tables[g], B[g, output[i]], dtables[g], dB[g, output[i]]
+                for j in range(N - i):
+                    o, k = np.uint32(outputs[j]), np.uint32(slots[np.uint32(others[j])])
+                    dtable[k] += row[j] * b[o]
+                    db[o] += row[j] * table[k]
+            for j in range(i, N):
+                if site[j] != site[i]:
+                    break
+                dnoise[output[i], output[j]] += C[i, j]
+            dextra[i], dresidual[i] = row[0], -a
+            quadratic += a * residual[i]
+        for g in range(len(B)):
+            symmetric(dB[g])
+        symmetric(dnoise)
+        return log_normal(quadratic + logdet, N), dtables, dB, dnoise, dextra, dresidual
+
+    return dense
+
+
+class Dense(Solver):
+    """``O(N³)`` time and ``O(N²)`` memory."""
+
+    name = "dense"
+
+    def describe(self) -> str:
+        return f"one {len(self.points):,} × {len(self.points):,} matrix"
+
+    def cost(self) -> float:
+        N, groups = len(self.points), self.system.groups
+        return 2e-6 + (6e-9 + 2e-9 * len(groups)) * N**2 + 2.4e-11 * N**3 + table_cost(groups, self.points)
+
+    def memory(self) -> float:
+        return 32.0 * len(self.points) ** 2 + table_memory(self.system.groups, self.points)
+
+    def log_density(self, layout: Layout, residual: Variable, extra: Variable) -> Variable:
+        groups, p = self.system.groups, self.system.outputs
+        tables, slot, position = kernel_tables(groups, layout)
+        stacks = (
+            [pt.stack(tables), pt.stack([g.B for g in groups])] if groups else [np.zeros((0, 0)), np.zeros((0, p, p))]
+        )
+        data = [slot, position, *layout.derive(lambda points: [points.output, points.site])]
+        return log_density(Native(_dense), [*stacks, self.system.noise, extra, residual], data)
+
+    def condition(self, at: At, residual: np.ndarray, extra: np.ndarray) -> Conditioned:
+        return _Factorised(self, at, residual, extra)
+
+
+class _Factorised(Conditioned):
+    def __init__(self, solver: Solver, at: At, residual: np.ndarray, extra: np.ndarray) -> None:
+        self.system, self.points, self.at = solver.system, solver.points, at
+        C = add_noise(covariance_at(at, self.system.groups, self.points), at, self.system, self.points, extra)
+        self.factor = Cholesky(C.T)
+        self.alpha = self.factor.solve(residual)
+        self.chunk = max(2**20 // len(residual), 256)
+
+    def moments(self, components: Selection, new: Points, wanted: Wanted) -> tuple[np.ndarray, Any]:
+        groups = self.system.select(components)
+        cross = covariance_at(self.at, groups, new, self.points)
+        mean = cross @ self.alpha
+        if wanted == "mean":
+            return mean, None
+        V = self.factor.whiten(cross.T)
+        if wanted == "variance":
+            return mean, variance_at(self.at, groups, new) - np.einsum("ij,ij->j", V, V)
+        return mean, covariance_at(self.at, groups, new) - V.T @ V
+
+    def leave_out(self, members: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return self.alpha, self.factor.inverse()[members[:, :, None], members[:, None, :]]

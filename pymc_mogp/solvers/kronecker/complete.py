@@ -1,0 +1,124 @@
+"""The log density and its gradient when every output is seen at every site.
+
+Both routes take ``K``, ``λ`` and the rotated residuals `a`, ``(p, n)``. They overwrite `a` with ``C_j⁻¹ a_j``,
+fill `traces` with ``tr C_j⁻¹K`` and ``tr C_j⁻¹``, and return ``Σ log|C_j|`` and the upper triangle of
+``Σ λ_j C_j⁻¹``.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from pymc_mogp.backends.lapack import (
+    fortran,
+    product,
+    product_transposed,
+    solve_and_invert,
+    transposed_product,
+)
+from pymc_mogp.backends.native import inner
+from pymc_mogp.solvers.gaussian import log_normal
+from pymc_mogp.solvers.rotation import rotate, rotate_back
+
+
+@inner
+def _factorise_each(K: np.ndarray, signal: np.ndarray, a: np.ndarray, traces: np.ndarray) -> tuple:
+    n, logdet = len(K), 0.0
+    C, total = np.empty((n, n)), np.zeros((n, n))
+    for j in range(len(a)):
+        weight = signal[j]
+        for i in range(n):
+            row, source = C[i, i:], K[i, i:]
+            for k in range(n - i):
+                row[k] = weight * source[k]
+            row[0] += 1.0
+        logdet += solve_and_invert(C, a[j])
+        with_kernel, alone = 0.0, 0.0
+        for i in range(n):
+            row, source, target = C[i, i:], K[i, i:], total[i, i:]
+            for k in range(n - i):
+                target[k] += weight * row[k]
+                with_kernel += 2.0 * row[k] * source[k]
+            with_kernel -= row[0] * source[0]
+            alone += row[0]
+        traces[0, j], traces[1, j] = with_kernel, alone
+    return logdet, total
+
+
+@inner
+def _reduce_once(K: np.ndarray, signal: np.ndarray, a: np.ndarray, traces: np.ndarray) -> tuple:
+    # K = Q T Qᵀ with T tridiagonal, so that each λ_j T + I costs O(n) to factorise and O(n²) to invert.
+    n, logdet = len(K), 0.0
+    Qt, diagonal, off, tau = K.copy(), np.empty(n), np.zeros(n), np.empty(n)
+    work, info = np.empty(32 * n), np.empty(1, np.int32)
+    fortran("dsytrd", "L", n, Qt, n, diagonal, off, tau, work, 8 * n if n < 512 else 32 * n, info)
+    fortran("dorgtr", "L", n, Qt, n, tau, work, len(work), info)
+    z, M = product_transposed(a, Qt), np.zeros((n, n))
+    pivot, link, row = np.empty(n), np.empty(n), np.zeros(n + 1)
+    for j in range(len(a)):
+        weight, x, carried, previous = signal[j], z[j], 0.0, 0.0
+        for i in range(n):  # L D Lᵀ, and the forward solve
+            pivot[i] = weight * diagonal[i] + 1.0 - carried
+            link[i] = weight * off[i] / pivot[i]
+            carried = link[i] * weight * off[i]
+            x[i] -= previous
+            previous = link[i] * x[i]
+            logdet += np.log(pivot[i])
+        with_kernel, alone, previous, end = 0.0, 0.0, 0.0, n
+        row[n] = 0.0
+        for i in range(n - 1, -1, -1):  # the backward solve, and the inverse row by row
+            step = -link[i]
+            x[i] = previous = x[i] / pivot[i] + step * previous
+            row[i] = 1.0 / pivot[i] + step * step * row[i + 1]
+            while end > i + 2 and abs(row[end - 1]) < 1e-100:  # rows decay, and subnormal numbers are slow
+                end -= 1
+            tail, target = row[i + 1 : end], M[i, i + 1 : end]
+            for k in range(end - i - 1):
+                tail[k] *= step
+                target[k] += weight * tail[k]
+            M[i, i] += 0.5 * weight * row[i]
+            with_kernel += diagonal[i] * row[i] + 2.0 * off[i] * row[i + 1]
+            alone += row[i]
+        traces[0, j], traces[1, j] = with_kernel, alone
+    p = len(a)
+    fortran("dgemm", "N", "N", n, p, n, 1.0, Qt, n, z, n, 0.0, a, n)
+    # Q (M + Mᵀ) Qᵀ = (Q M) Qᵀ + Q (Q M)ᵀ, with M triangular.
+    half = Qt.copy()
+    fortran("dtrmm", "R", "L", "N", "N", n, n, 1.0, M, n, half, n)
+    fortran("dsyr2k", "L", "N", n, n, 1.0, half, n, Qt, n, 0.0, M, n)
+    return logdet, M
+
+
+def complete(reduce: bool) -> Callable:
+    """Return the routine, on the route for many outputs if `reduce`."""
+    invert = _reduce_once if reduce else _factorise_each
+
+    def kronecker(table: np.ndarray, B: np.ndarray, noise: np.ndarray, residual: np.ndarray, slot: np.ndarray) -> tuple:
+        n, p = len(slot), len(B)
+        K = np.empty((n, n))
+        for i in range(n):
+            for k in range(i, n):
+                K[i, k] = K[k, i] = table[np.uint32(slot[i, k])]
+        signal, Pt, noise_logdet = rotate(B, noise)
+        z = product_transposed(Pt, residual.reshape(n, p))
+        a, traces = z.copy(), np.empty((2, p))
+        logdet, total = invert(K, signal, a, traces)
+
+        quadratic, weighted = 0.0, np.empty((p, n))
+        for j in range(p):
+            for i in range(n):
+                quadratic += z[j, i] * a[j, i]
+                weighted[j, i] = signal[j] * a[j, i]
+                z[j, i] = -a[j, i]
+        fortran("dgemm", "N", "T", n, n, p, 1.0, weighted, n, a, n, -1.0, total, n)
+        dtable = np.zeros(len(table))
+        for i in range(n):
+            total[i, i] *= 0.5
+            for k in range(i, n):
+                dtable[np.uint32(slot[i, k])] += total[i, k]
+        dB = rotate_back(Pt, product_transposed(product(a, K), a), traces[0])
+        dnoise = rotate_back(Pt, product_transposed(a, a), traces[1])
+        dresidual = transposed_product(z, Pt).reshape(n * p)
+        return log_normal(quadratic + logdet + n * noise_logdet, n * p), dtable, dB, dnoise, dresidual
+
+    return kronecker

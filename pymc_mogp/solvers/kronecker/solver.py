@@ -1,0 +1,116 @@
+"""The `Solver` over the complete and the gappy routines."""
+
+from typing import Any
+
+import numpy as np
+from pytensor.graph import Variable
+
+from pymc_mogp.backends.evaluate import At
+from pymc_mogp.backends.native import Native
+from pymc_mogp.backends.ops import log_density
+from pymc_mogp.solvers.base import Conditioned, Solver, Wanted
+from pymc_mogp.solvers.kronecker.complete import complete
+from pymc_mogp.solvers.kronecker.grid import Grid, with_gaps
+from pymc_mogp.solvers.rotation import rotation_obstacle
+from pymc_mogp.solvers.tables import kernel_tables, table_cost, table_memory
+from pymc_mogp.structure.layout import Layout
+from pymc_mogp.structure.points import Points
+from pymc_mogp.structure.system import Selection, covariance_at, variance_at
+
+
+def _complete(sites: int, outputs: int) -> Native:
+    return Native(complete, outputs > (3 if sites < 500 else 5))
+
+
+def _any_cells(*arrays: np.ndarray) -> tuple:
+    """The routine for ``pm.Data``, in which gaps may come and go."""
+    _, B, _, residual, slot = arrays[:5]
+    return with_gaps(*arrays) if len(residual) < len(slot) * len(B) else _complete(len(slot), len(B))(*arrays[:5])
+
+
+class Kronecker(Solver):
+    """``O(n³ + p³)`` time, plus ``O(g n p (g + n))`` for ``g`` missing cells."""
+
+    name = "kronecker"
+
+    @property
+    def sizes(self) -> tuple[int, int, int]:
+        """The numbers of sites, outputs and missing cells."""
+        n, p = int(self.points.site[-1]) + 1, self.system.outputs
+        return n, p, n * p - len(self.points)
+
+    def obstacle(self) -> str | None:
+        return rotation_obstacle(self.system)
+
+    def describe(self) -> str:
+        n, p, g = self.sizes
+        return f"one B on a grid of {n:,} inputs × {p} outputs" + (f" with {g:,} cells missing" if g else "")
+
+    def cost(self) -> float:
+        n, p, g = self.sizes
+        shared = table_cost(self.system.groups, self.points) + 1e-7 * p**2 + 4e-10 * p**3 + 2e-10 * n * p * (n + p)
+        if g:
+            correction = g * n * p * (1e-8 + 3e-11 * (g + n) + 2e-10 * p) + g**2 * (2e-8 + 1e-11 * g)
+            return shared + 1.5e-4 + 1.5e-5 * p + 6e-8 * n**2 + 2.2e-10 * n**3 + correction
+        return shared + 4e-6 + min(p, 3.5 if n < 500 else 5.5) * (7e-9 * n**2 + 2.4e-11 * n**3)
+
+    def memory(self) -> float:
+        n, p, g = self.sizes
+        return 64.0 * n**2 + 24.0 * g * (n * p + g) + table_memory(self.system.groups, self.points)
+
+    def log_density(self, layout: Layout, residual: Variable, extra: Variable) -> Variable:
+        n, p, gaps = self.sizes
+        [table], slot, _ = kernel_tables(self.system.groups, layout)
+        position, site, output = layout.derive(lambda points: [points.site_position, points.site, points.output])
+        if not layout.fixed or n > len(self.points.inputs):
+            slot = slot[position][:, position]
+        parameters = [table, self.system.groups[0].B, self.system.noise, residual]
+        if layout.fixed and not gaps:
+            return log_density(_complete(n, p), parameters, [slot])
+        return log_density(_any_cells, parameters, [slot, site, output])
+
+    def condition(self, at: At, residual: np.ndarray, extra: np.ndarray) -> Conditioned:
+        return _Diagonalised(self, at, residual)
+
+
+class _Diagonalised(Conditioned):
+    def __init__(self, solver: Solver, at: At, residual: np.ndarray) -> None:
+        self.system, self.points, self.at = solver.system, solver.points, at
+        [group], points = self.system.groups, self.points
+        self.sites, self.B = points.inputs[points.site_position], at.value(group.B)
+        noise = at.value(self.system.noise)
+        self.grid = Grid(at(group.between, self.sites), self.B, noise, points.site, points.output)
+        self.a, _ = self.grid.solve(residual)
+        self.chunk = max(2**20 // (len(self.sites) + self.grid.gaps), 256)
+
+    def moments(self, components: Selection, new: Points, wanted: Wanted) -> tuple[np.ndarray, Any]:
+        groups, grid, cells = self.system.select(components), self.grid, (new.position, new.output)
+        cross = np.zeros((len(new.inputs), len(self.sites)))
+        for group in groups:
+            cross += self.at(group.between, new.inputs, self.sites)
+        mixing = grid.Pt @ self.B
+        mean = (cross @ (grid.U @ (self.a.T @ mixing)))[cells]
+        if wanted == "mean":
+            return mean, None
+        cross = cross @ grid.U
+        regained = np.empty((len(new), grid.gaps))  # what the missing cells would have explained
+        for o in np.unique(new.output) if grid.gaps else ():
+            regained[new.output == o] = cross[new.position[new.output == o]] @ (mixing[:, o] @ grid.correction).T
+        if wanted == "variance":
+            explained = (cross**2 @ (grid.weight.T @ mixing**2))[cells] - (regained**2).sum(axis=1)
+            return mean, variance_at(self.at, groups, new) - explained
+        explained = grid.sandwich(mixing, new.output, cross[new.position]) - regained @ regained.T
+        return mean, covariance_at(self.at, groups, new) - explained
+
+    def leave_out(self, members: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        grid, site, output = self.grid, self.points.site[members], self.points.output[members]
+        H = grid.to_cells(grid.correction)[:, output, site].transpose(1, 2, 0)
+        # Λ[(i, o), (k, o′)] = Σ_j P[o, j] P[o′, j] C_j⁻¹[i, k]. Sites at one input have consecutive numbers.
+        step = np.where(members < 0, 0, site - site[:, :1])
+        P, blocks = grid.Pt.T[output], -H @ H.mT
+        for left in range(step.max() + 1):
+            for right in range(step.max() + 1):
+                i, k = (np.minimum(np.arange(len(grid.U)) + shift, len(grid.U) - 1) for shift in (left, right))
+                inverses = ((grid.U[i] * grid.U[k]) @ grid.weight.T)[site[:, 0], None, :]
+                blocks += (P * inverses * (step == left)[..., None]) @ (P * (step == right)[..., None]).mT
+        return grid.to_cells(self.a)[grid.seen], blocks

@@ -1,0 +1,97 @@
+"""The latent function as Cholesky factors applied to standard normal variables."""
+
+from collections.abc import Callable
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.graph import Variable
+
+from pymc_mogp.backends.lapack import factorise, fortran, transposed_product
+from pymc_mogp.backends.native import Native
+from pymc_mogp.backends.ops import Mapping, Result
+from pymc_mogp.solvers.tables import kernel_tables
+from pymc_mogp.structure.layout import Layout
+from pymc_mogp.structure.pairs import triangle
+from pymc_mogp.structure.points import Points
+from pymc_mogp.structure.system import System
+
+
+def _apply_factor(jitter: float) -> Callable:
+    def apply_factor(table: np.ndarray, Z: np.ndarray, slot: np.ndarray) -> tuple:
+        r, n = Z.shape
+        U, F = np.empty((n, n)), Z.copy()
+        for i in range(n):
+            for j in range(i, n):
+                U[i, j] = table[np.uint32(slot[i, j])]
+            U[i, i] *= 1.0 + jitter
+            if U[i, i] == 0.0:  # a value that is always zero: any pivot will do
+                U[i, i] = 1.0
+                F[:, i] = 0.0
+        failed = not np.isfinite(factorise(U))
+        fortran("dtrmm", "L", "L", "N", "N", n, r, np.nan if failed else 1.0, U, n, F, n)
+        return F, U
+
+    return apply_factor
+
+
+def _reverse_factor(jitter: float) -> Callable:
+    def reverse_factor(table: np.ndarray, Z: np.ndarray, slot: np.ndarray, U: np.ndarray, dF: np.ndarray) -> tuple:
+        r, n = Z.shape
+        dZ = dF.copy()
+        fortran("dtrmm", "L", "L", "T", "N", n, r, 1.0, U, n, dZ, n)
+        # With K = L Lᵀ, dK = L⁻ᵀ M L⁻¹, where M is the lower triangle of dZᵀ Z with half of its diagonal.
+        M = transposed_product(Z, dZ)
+        for i in range(n):
+            M[i, i] *= 0.5
+            for j in range(i):
+                M[i, j] = 0.0
+        fortran("dtrsm", "L", "L", "T", "N", n, n, 1.0, U, n, M, n)
+        fortran("dtrsm", "R", "L", "N", "N", n, n, 1.0, U, n, M, n)
+        dtable = np.zeros(len(table))
+        for i in range(n):
+            dtable[slot[i, i]] += M[i, i] * (1.0 + jitter)
+            for j in range(i + 1, n):
+                dtable[np.uint32(slot[i, j])] += M[i, j] + M[j, i]
+            if table[slot[i, i]] == 0.0:
+                dZ[:, i] = 0.0
+        return dtable, dZ
+
+    return reverse_factor
+
+
+def colour(table: Variable, slot: Variable, Z: Variable, jitter: float) -> Variable:
+    """Give each row of `Z`, ``(r, n)``, the covariance ``table[slot]``, whose diagonal grows by `jitter`."""
+    results = [Result.like(1, Z), Result(((1, 1), (1, 1)))]
+    return Mapping(Native(_apply_factor, jitter), Native(_reverse_factor, jitter), results, 2)(table, Z, slot)[0]
+
+
+def mix(B: Variable, F: Variable, outputs: int, jitter: float) -> Variable:
+    """Give each column of `F`, ``(p, n)``, the covariance `B`. Returns ``(n, p)``."""
+    slot = np.arange(outputs**2, dtype=np.int32).reshape(outputs, outputs)
+    return colour(((B + B.T) / 2).ravel(), pt.constant(slot), F.T, jitter)
+
+
+def at_points(values: Variable, layout: Layout, outputs: int) -> Variable:
+    """Pick the points from `values` at every distinct input and output, ``(n, p)``."""
+    [cells] = layout.derive(lambda points: [points.position.astype(np.int64) * outputs + points.output])
+    return values.ravel()[cells]
+
+
+def factor_size(system: System, points: Points) -> int:
+    """Return the rows of the largest matrix that `dense_latent` must factorise."""
+    return len(points if any(group.per_row for group in system.groups) else points.inputs)
+
+
+def dense_latent(system: System, layout: Layout, normals: Callable[[tuple], Variable], jitter: float) -> Variable:
+    """Factorise each group's ``B`` and ``K``, or the whole covariance where that is the smaller job."""
+    groups, p, points = system.groups, system.outputs, layout.points
+    tables, slot, position = kernel_tables(groups, layout)
+    scattered = p > 1 and len(points) ** 3 <= 2 * len(groups) * len(points.inputs) ** 3
+    if scattered or any(group.per_row for group in groups):
+        output, whole_slot, i, j = layout.derive(lambda points: [points.output, *triangle(len(points))])
+        entry, pair = slot[position[i], position[j]], output[i].astype("int64") * p + output[j]
+        whole = sum(((g.B + g.B.T) / 2).ravel()[pair] * t[entry] for g, t in zip(groups, tables, strict=True))
+        return colour(whole, whole_slot, normals((output.shape[0],))[None, :], jitter)[0]
+    Z = normals((len(groups), p, slot.shape[0]))
+    parts = (mix(g.B, colour(tables[k], slot, Z[k], jitter), p, jitter) for k, g in enumerate(groups))
+    return at_points(sum(parts), layout, p)

@@ -1,0 +1,70 @@
+"""Making standard normal numbers into draws of a single-output kernel, in linear time.
+
+The filter's innovations are the Cholesky factor of ``K + jitter · k(0) · I``, applied to each row of `Z`.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from pymc_mogp.backends.native import inner
+from pymc_mogp.solvers.statespace.adjoint import backward
+from pymc_mogp.solvers.statespace.atoms import Atom
+from pymc_mogp.solvers.statespace.filter import forward
+from pymc_mogp.solvers.statespace.transition import pattern
+
+
+@inner
+def _series(weights: np.ndarray, first: np.ndarray, steps: np.ndarray, jitter: float) -> tuple:
+    variance, n = 1e-300, len(steps)
+    for k in first:
+        variance += jitter * weights[k]
+    return steps, np.full(n, True), np.zeros(n, np.int32), np.full(n, variance)
+
+
+def colour(atoms: tuple[Atom, ...], jitter: float) -> Callable:
+    """Return the routine from ``weights, rates, Z, steps`` to the draws, shaped like `Z`, ``(r, n)``."""
+    _, replay, D, first = forward(1, atoms, "colour")
+    area, filled, length = D * (D + 1), len(pattern(atoms).entries), 256
+
+    def apply_filter(weights: np.ndarray, rates: np.ndarray, Z: np.ndarray, steps: np.ndarray) -> tuple:
+        n, F, shared = len(steps), np.empty(Z.shape), _series(weights, first, steps, jitter)
+        history = (
+            np.empty(length * area),
+            np.empty(length * filled),
+            np.empty(length * (D + 3)),
+            np.empty(area),
+        )
+        V = history[2]
+        for c in range(len(Z)):
+            S, series = np.zeros(area), (shared[0], shared[1], shared[2], shared[3], Z[c])
+            for low in range(0, n, length):
+                high = min(low + length, n)
+                replay((weights, rates, rates), series, S, low, high, history)
+                for j in range(high - low):
+                    F[c, low + j] = V[j * (D + 3) + D] + V[j * (D + 3) + D + 2]
+        return (F,)
+
+    return apply_filter
+
+
+def reverse_colour(atoms: tuple[Atom, ...], jitter: float) -> Callable:
+    """Return the routine that takes the same and the draws' cotangent, to the first three's gradients."""
+    gradient, first = backward(1, atoms, True), forward(1, atoms, "colour").first
+
+    def reverse_filter(
+        weights: np.ndarray, rates: np.ndarray, Z: np.ndarray, steps: np.ndarray, dF: np.ndarray
+    ) -> tuple:
+        n, dZ, shared = len(steps), np.empty(Z.shape), _series(weights, first, steps, jitter)
+        sums, dvariance = (np.zeros(len(weights)), np.zeros(len(rates)), np.zeros(n)), 0.0
+        for c in range(len(Z)):
+            series = shared[0], shared[1], shared[2], shared[3], Z[c]
+            _, dvariances, dvalues = gradient((weights, rates, rates), series, dF[c], sums)
+            for i in range(n):
+                dZ[c, i] = dvalues[i]
+                dvariance += dvariances[i]
+        for k in first:
+            sums[0][k] += jitter * dvariance
+        return sums[0], sums[1], dZ
+
+    return reverse_filter

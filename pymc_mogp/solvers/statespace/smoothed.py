@@ -1,0 +1,138 @@
+"""Conditional moments and leave-out precisions from the smoother."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from pymc_mogp.backends.native import Native
+from pymc_mogp.solvers.base import Conditioned, Wanted
+from pymc_mogp.solvers.rotation import rotation
+from pymc_mogp.solvers.statespace.atoms import Realisation
+from pymc_mogp.solvers.statespace.smoother import smoother
+from pymc_mogp.structure.points import Points, starts
+from pymc_mogp.structure.system import Selection
+
+
+@dataclass(frozen=True, eq=False)
+class Smoothed(Conditioned):
+    """One filter over all outputs. The arrays are the values of `realisation`'s tensors, and the data."""
+
+    realisation: Realisation
+    weights: np.ndarray
+    rates: np.ndarray
+    B: np.ndarray
+    delays: np.ndarray | None
+    points: Points
+    variances: np.ndarray
+    residual: np.ndarray
+
+    def moments(self, components: Selection, new: Points, wanted: Wanted) -> tuple[np.ndarray, Any]:
+        count = len(self.points)
+        members = count + np.arange(0 if wanted == "mean" else len(new))
+        means, blocks = self._run(components, new, members[None] if wanted == "covariance" else members[:, None])
+        return means[count:], None if wanted == "mean" else blocks[0] if wanted == "covariance" else blocks.ravel()
+
+    def leave_out(self, members: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return self._run(frozenset(), None, members)
+
+    def _run(self, components: Selection, new: Points | None, members: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the first moments of the training points, then `new`, and the second moments of `members`."""
+        points, real, p = self.points, self.realisation, self.B.shape[1]
+        chosen = np.array([component in components for component in real.components], float)
+        cross = (self.weights[:, None, None] * self.B[real.source]).transpose(1, 0, 2)
+        cross = np.stack([cross, cross * np.repeat(chosen, [atom.slots for atom in real.atoms])[:, None]])
+        series = [
+            points.inputs[points.position, 0],
+            points.site,
+            points.output,
+            self.variances,
+            self.residual,
+        ]
+        if new is not None:
+            zeros = np.zeros(len(new))
+            queries = [new.inputs[new.position, 0], -1 - new.position, new.output + p, zeros, zeros]
+            series = [np.concatenate(pair) for pair in zip(series, queries, strict=True)]
+        if self.delays is not None:
+            series[0] = series[0] - points.inputs[0, 0] - self.delays[series[2] % p]
+        order = np.argsort(series[0], kind="stable")
+        times, site, output, variances, values = (array[order] for array in series)
+        place = np.empty_like(order)
+        place[order] = np.arange(len(order))
+        steps = np.diff(times, prepend=times[0])
+
+        blocks = _Blocks(np.where(members < 0, len(order), place[members]), len(order))
+        data = steps, starts(site) | (steps > 0), output, variances, values
+        means, seconds = Native(smoother, p, real.atoms)(cross.ravel(), self.rates, chosen, *data, *blocks.labels)
+        if not np.isfinite(means).all():
+            raise np.linalg.LinAlgError("The covariance is not positive definite at these parameter values.")
+        return means[place], blocks.unpack(seconds)
+
+
+class _Blocks:
+    """Blocks of points as `smoother` takes them, given their `places` among `length`; that is the padding."""
+
+    def __init__(self, places: np.ndarray, length: int) -> None:
+        count, width = places.shape
+        block, rank, row = (
+            np.zeros(length + 1, np.int64),
+            np.full(length + 1, -1),
+            np.zeros(length + 1, np.int64),
+        )
+        self.ranks = places.argsort(axis=1).argsort(axis=1) if width > 1 else np.zeros_like(places)
+        block[places], rank[places] = np.arange(count)[:, None], self.ranks
+        row[places] = np.arange(count)[:, None] * width + self.ranks
+        held = 0
+        if width > 1:
+            change = (rank[:-1] > 0).astype(np.int64)
+            change[places.min(axis=1)] = 1 - (places < length).sum(axis=1)
+            held = np.cumsum(change[::-1]).max()
+        self.labels = block, rank, row, np.array([count * width, width, held])
+
+    def unpack(self, seconds: np.ndarray) -> np.ndarray:
+        count, width = self.ranks.shape
+        upper = seconds.reshape(count, width, width)
+        if width == 1:
+            return upper
+        both = upper + np.triu(upper, 1).mT
+        return both[np.arange(count)[:, None, None], self.ranks[:, :, None], self.ranks[:, None, :]]
+
+
+class RotatedSmoothed(Conditioned):
+    """One small filter for each rotated output, for one ``B`` and no gaps. `noise` is ``(p, p)``."""
+
+    def __init__(self, whole: Smoothed, noise: np.ndarray) -> None:
+        signal, self.Pt, _ = rotation(whole.B[0], noise)
+        self.points, self.mixing = whole.points, self.Pt @ noise  # the inverse of P
+        sites = _single_output(whole.points.inputs, whole.points.site_position)
+        rotated, ones = self.Pt @ whole.residual.reshape(len(sites), -1).T, np.ones(len(sites))
+        self.filters = [
+            replace(whole, B=np.full((1, 1, 1), weight), points=sites, variances=ones, residual=values)
+            for weight, values in zip(signal, rotated, strict=True)
+        ]
+
+    def moments(self, components: Selection, new: Points, wanted: Wanted) -> tuple[np.ndarray, Any]:
+        inputs, cells = _single_output(new.inputs, np.arange(len(new.inputs))), (new.position, new.output)
+        means, seconds = zip(*(part.moments(components, inputs, wanted) for part in self.filters), strict=True)
+        mean = (np.transpose(means) @ self.mixing)[cells]
+        if wanted != "covariance":
+            return mean, None if wanted == "mean" else (np.transpose(seconds) @ self.mixing**2)[cells]
+        parts = zip(self.mixing[:, new.output], seconds, strict=True)
+        return mean, sum(np.outer(q, q) * second[np.ix_(new.position, new.position)] for q, second in parts)
+
+    def leave_out(self, members: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        site, output, sites = self.points.site[members], self.points.output[members], self.filters[0].points
+        together = members.shape[1] > 1
+        groups = sites.at_each_input if together else np.arange(len(sites))[:, None]
+        alphas, inverses = zip(*(part.leave_out(groups) for part in self.filters), strict=True)
+        alpha = (np.transpose(alphas) @ self.Pt).ravel()
+        if not together:
+            return alpha, (np.array(inverses)[:, :, 0, 0].T @ self.Pt**2)[site, output][..., None]
+        step, row = np.where(members < 0, 0, site - site[:, :1]), np.arange(len(members))[:, None, None]
+        parts = zip(self.Pt[:, output], inverses, strict=True)
+        return alpha, sum(q[:, :, None] * q[:, None] * c[row, step[:, :, None], step[:, None]] for q, c in parts)
+
+
+def _single_output(inputs: np.ndarray, position: np.ndarray) -> Points:
+    count = np.arange(len(position), dtype=np.int32)
+    return Points(inputs, position.astype(np.int32), count, np.zeros_like(count), count)

@@ -1,0 +1,1 @@
+"""Checked data and their layout, and covariance trees read into terms."""

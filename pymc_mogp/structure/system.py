@@ -1,0 +1,194 @@
+"""A covariance as the solvers see it: groups of terms that share a ``B``, and noise."""
+
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from operator import add, mul
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.graph import Variable
+from pytensor.graph.basic import equal_computations
+
+from pymc_mogp.backends.evaluate import At, current_value, is_constant
+from pymc_mogp.structure.factors import Factor
+from pymc_mogp.structure.points import Points
+from pymc_mogp.structure.terms import Term
+
+Selection = frozenset[int | None]
+"""Components of a model. None stands for the noise kernel."""
+
+
+def same(a: Variable | None, b: Variable | None) -> bool:
+    """Say whether two optional tensors are computed alike."""
+    return a is b or (a is not None and b is not None and equal_computations([a], [b]))
+
+
+def output_of(rows: Variable) -> Variable:
+    """Return the index column of `rows` as integers."""
+    return rows[:, -1].astype("int32")
+
+
+@dataclass(frozen=True, eq=False)
+class Group:
+    """``B[o, o′] · k(x − delays[o], x′ − delays[o′])``, where ``k`` is the sum of `terms`.
+
+    The methods take rows, ``(·, d + 1)``. Unless the group is `per_row`, inputs, ``(·, d)``, will do.
+    """
+
+    B: Variable
+    delays: Variable | None
+    terms: tuple[Term, ...]
+
+    @cached_property
+    def factors(self) -> list[Factor]:
+        """The distinct factors of all terms."""
+        return list(dict.fromkeys(factor for term in self.terms for factor in term.factors))
+
+    @cached_property
+    def stationary(self) -> bool:
+        """Whether `of_lags` applies."""
+        return self.delays is None and all(factor.stationary for factor in self.factors)
+
+    @cached_property
+    def per_row(self) -> bool:
+        """Whether ``k`` depends on more than the two inputs. An unknown noise kernel might."""
+        unknown_noise = any(t.component is None and not f.stationary for t in self.terms for f in t.factors)
+        return self.delays is not None or unknown_noise or any(factor.per_row for factor in self.factors)
+
+    def of_lags(self, lags: Sequence[Variable]) -> Variable:
+        """Return ``k`` at the given lag along each input column."""
+        return self._combine(lambda factor: factor.of_lags(lags), lags[0])
+
+    def between(self, A: Variable, B: Variable | None = None) -> Variable:
+        """Return ``k`` between all rows of `A` and of `B`, or of `A` again."""
+        lags = self._lags(A, A if B is None else B, (slice(None), None), (None, slice(None)))
+        A, B = self._delayed(A), None if B is None else self._delayed(B)
+        return self._combine(lambda f: f.of_lags(lags) if f.stationary else f.between(A, B), lags[0])
+
+    def of_pairs(self, X: Variable, first: Variable, second: Variable) -> Variable:
+        """Return ``k`` at the pairs ``X[first], X[second]``."""
+        lags, X = self._lags(X, X, first, second), self._delayed(X)
+        return self._combine(lambda f: f.of_lags(lags) if f.stationary else f.of_pairs(X, first, second), first)
+
+    def variance(self, X: Variable) -> Variable:
+        """Return the diagonal of ``k``."""
+        return self._combine(lambda factor: factor.variance(self._delayed(X)), X[:, 0])
+
+    def _combine(self, evaluate: Callable[[Factor], Variable], like: Variable) -> Variable:
+        values = {factor: evaluate(factor) for factor in self.factors}
+        total = reduce(add, (reduce(mul, (values[f] for f in t.factors), t.scale) for t in self.terms))
+        return total if total.ndim else pt.broadcast_to(total, like.shape)
+
+    def _lags(self, A: Variable, B: Variable, left: object, right: object) -> list[Variable]:
+        columns = self.factors[0].index if self.factors else 1
+        lags = [A[:, c][left] - B[:, c][right] for c in range(columns)]
+        if self.delays is not None:
+            lags[0] -= self.delays[output_of(A)][left] - self.delays[output_of(B)][right]
+        return lags
+
+    def _delayed(self, X: Variable) -> Variable:
+        return X if self.delays is None else X[:, 0].inc(-self.delays[output_of(X)])
+
+
+def group_terms(terms: Iterable[Term], outputs: int) -> list[Group]:
+    """Gather the terms that share ``B`` and delays. With one output, ``B`` is one more scale."""
+    found: list[list[Term]] = []
+    for term in terms:
+        if outputs == 1 and term.B is not None:
+            term = Term(term.scale * term.B[0, 0], None, term.factors, term.white, term.delays, term.component)
+        alike = (g for g in found if same(g[0].B, term.B) and same(g[0].delays, term.delays))
+        if (members := next(alike, None)) is None:
+            found.append(members := [])
+        members.append(term)
+    ones = pt.constant(np.ones((outputs, outputs)))
+    return [Group(ones if g[0].B is None else g[0].B, g[0].delays, tuple(g)) for g in found]
+
+
+class System:
+    """The sum of `terms`, plus noise of covariance `noise` among the outputs at a site.
+
+    Parameters
+    ----------
+    terms : sequence of Term
+    outputs : int
+    variances : tensor, (p,), optional
+        Independent noise.
+    noise_cov : tensor, (p, p), optional
+        Correlated noise.
+    known_errors : bool
+        Whether the data bring a further variance for each value.
+    """
+
+    def __init__(
+        self,
+        terms: Sequence[Term],
+        outputs: int,
+        variances: Variable | None = None,
+        noise_cov: Variable | None = None,
+        known_errors: bool = False,
+    ) -> None:
+        self.terms, self.outputs, self.noise_cov = list(terms), outputs, noise_cov
+        self.groups = group_terms((t for t in terms if not t.white), outputs)
+        self.uneven_white = group_terms((t for t in terms if t.white and t.factors), outputs)
+        self.uneven = known_errors or bool(self.uneven_white)
+        """Whether some noise differs from value to value. Solvers receive that part as `extra`."""
+        even = [t.scale * (1.0 if t.B is None else pt.diag(t.B)) for t in terms if t.white and not t.factors]
+        self.variances = sum(even, pt.constant(np.zeros(outputs)) + (0.0 if variances is None else variances))
+        """The independent noise variance of each output, ``(p,)``, white terms included."""
+        self.noise = np.eye(outputs) * self.variances + (0.0 if noise_cov is None else noise_cov)
+        """All noise but `extra`, ``(p, p)``."""
+        self._selected: dict[Selection, list[Group]] = {}
+
+    def select(self, components: Collection[int | None]) -> list[Group]:
+        """Return the groups of the terms of `components`."""
+        key = frozenset(components)
+        if key not in self._selected:
+            parts = [(g, tuple(t for t in g.terms if t.component in key)) for g in self.groups]
+            self._selected[key] = [g if t == g.terms else Group(g.B, g.delays, t) for g, t in parts if t]
+        return self._selected[key]
+
+    @property
+    def noise_is_singular(self) -> bool:
+        """Whether the noise is a constant that has no inverse."""
+        if not is_constant(self.noise):
+            return False
+        noise = np.asarray(current_value(self.noise))
+        scale = np.sqrt(noise.diagonal()) + 1e-150
+        return bool(np.linalg.eigvalsh(noise / scale / scale[:, None])[0] < 1e-6)
+
+    def extra(self, rows: Variable) -> Variable:
+        """Return the variance at `rows` of the white terms that are not in `variances`."""
+        return variance(self.uneven_white, rows)
+
+
+def variance(groups: Sequence[Group], rows: Variable) -> Variable:
+    """Return the variance of the sum of `groups` at `rows`."""
+    parts = (pt.diag(group.B)[output_of(rows)] * group.variance(rows) for group in groups)
+    return sum(parts, pt.zeros(rows.shape[:1], "float64"))
+
+
+def covariance(groups: Sequence[Group], A: Variable, B: Variable | None = None) -> Variable:
+    """Return the covariance of the sum of `groups` between rows `A` and `B`, or `A` again."""
+    right = A if B is None else B
+    parts = (group.B[output_of(A)][:, output_of(right)] * group.between(A, B) for group in groups)
+    return sum(parts, pt.zeros((A.shape[0], right.shape[0]), "float64"))
+
+
+def covariance_at(at: At, groups: Sequence[Group], a: Points, b: Points | None = None) -> np.ndarray:
+    """Evaluate `covariance` between points, with each kernel evaluated on distinct inputs only."""
+    sides = [a] if b is None else [a, b]
+    total = np.zeros((len(a), len(sides[-1])))
+    for group in groups:
+        K = at(group.between, *(side.rows if group.per_row else side.inputs for side in sides))
+        if not group.per_row:
+            K = K.take(sides[-1].position, axis=1).take(a.position, axis=0)
+        weights = at.value(group.B).take(sides[-1].output, axis=1).take(a.output, axis=0)
+        weights *= K
+        total += weights
+    return total
+
+
+def variance_at(at: At, groups: Sequence[Group], points: Points) -> np.ndarray:
+    """Evaluate `variance` at points."""
+    return at(variance, tuple(groups), points.rows)
