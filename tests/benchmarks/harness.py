@@ -1,11 +1,18 @@
 """Timing helpers and the table row that every benchmark returns."""
 
+import json
+import os
+import subprocess
+import sys
+import tempfile
 import time
 from dataclasses import dataclass
 
 import numpy as np
 from pymc.blocking import DictToArrayBijection
 from pytensor.compile.mode import get_mode
+
+from tests.reference import likelihood
 
 MODES = {"numba": "NUMBA", "c": "CVM", "jax": "JAX"}
 
@@ -24,9 +31,7 @@ class Race:
 
     def cells(self):
         ratio = self.theirs / self.ours
-        target = (
-            "" if self.target is None else f"{self.target:g}×{'' if ratio >= self.target else ', **missed**'}"
-        )
+        target = "" if self.target is None else f"{self.target:g}×{'' if ratio >= self.target else ', **missed**'}"
         return self.work, duration(self.ours), self.peer, duration(self.theirs), f"{ratio:,.1f}×", target
 
 
@@ -63,6 +68,26 @@ def median_time(call, budget=1.0):
     times = [once(call)]
     count = int(np.clip(budget / times[0], 2, 20_000))
     return float(np.median(times + [once(call) for _ in range(count)]))
+
+
+def agreeing(call, model, point=None):
+    """Return a peer's `call`, once it has given the log likelihood of `model`."""
+    point = model.initial_point() | (point or {})
+    np.testing.assert_allclose(call(), likelihood(model)(**point), rtol=1e-6)
+    return call
+
+
+def in_new_process(function, *arguments, cold=False):
+    """Seconds taken by a new interpreter that runs a benchmark's `function`, its result, and the peak bytes."""
+    code = (
+        f"import json, resource; from {function.__module__} import {function.__name__} as f; "
+        f"print(json.dumps([f(*{arguments!r}), 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss]))"
+    )
+    with tempfile.TemporaryDirectory() as cache:
+        empty = {"PYTENSOR_FLAGS": f"base_compiledir={cache}", "NUMBA_CACHE_DIR": cache} if cold else {}
+        start = time.perf_counter()
+        printed = subprocess.check_output([sys.executable, "-c", code], env=os.environ | empty)
+        return time.perf_counter() - start, *json.loads(printed.splitlines()[-1])
 
 
 def gradient(model, backend="numba", point=None):
