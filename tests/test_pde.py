@@ -93,9 +93,7 @@ def test_bratu_has_a_solution_only_below_its_fold():
     assert below.converged
     np.testing.assert_allclose(below.predict(T).u, exact, atol=2e-5)
     with pytest.warns(RuntimeWarning, match="Not converged"):
-        assert not scalar(
-            lambda u, x: u.d(0, 0) + 3.6 * pt.exp(u), conditions=ENDS, evolve={"f": "u"}
-        ).converged
+        assert not scalar(lambda u, x: u.d(0, 0) + 3.6 * pt.exp(u), conditions=ENDS, evolve={"f": "u"}).converged
 
 
 @pytest.mark.parametrize(
@@ -129,9 +127,7 @@ def test_a_small_change_is_not_taken_for_a_steady_state(dt):
     np.testing.assert_allclose(solution.predict(T).u, np.sin(3 * T), atol=1e-5)
 
 
-@pytest.mark.parametrize(
-    "scale, offset, origin, length", [(1e-8, 0, 0, 1), (1e8, 0, 1.7e9, 1e4), (1, 1e3, 0, 1e-6)]
-)
+@pytest.mark.parametrize("scale, offset, origin, length", [(1e-8, 0, 0, 1), (1e8, 0, 1.7e9, 1e4), (1, 1e3, 0, 1e-6)])
 def test_units_do_not_matter(scale, offset, origin, length):
     def residual(u, x):
         return length**2 * u.d(0, 0) + scale * np.pi**2 * pt.sin(np.pi * (x - origin) / length)
@@ -190,9 +186,7 @@ def test_obstacle_as_a_complementarity():
 
 def test_refinement_adds_points_at_a_layer():
     def run(**arguments):
-        return scalar(
-            lambda u, x: u.d(0, 0) / 900 - u + 1, conditions=ENDS, cov_func=Matern92(1, 0.3), **arguments
-        )
+        return scalar(lambda u, x: u.d(0, 0) / 900 - u + 1, conditions=ENDS, cov_func=Matern92(1, 0.3), **arguments)
 
     with pytest.warns(RuntimeWarning, match="`refine`|residual"):
         run()
@@ -256,9 +250,7 @@ def test_derivatives_match_finite_differences(positive):
     solution, x, h = solve(growth(), positive=positive), np.linspace(-2, 2, 9), 1e-2
     for lower, higher in [((), 0), (0, (0, 0))]:
         above, below = (solution.predict(x + step, lower).to_dataarray().values for step in (h, -h))
-        np.testing.assert_allclose(
-            solution.predict(x, higher).to_dataarray(), (above - below) / (2 * h), atol=1e-3
-        )
+        np.testing.assert_allclose(solution.predict(x, higher).to_dataarray(), (above - below) / (2 * h), atol=1e-3)
 
 
 def test_residual_and_evaluate_agree_with_predictions(solved):

@@ -8,6 +8,7 @@ from scipy import sparse
 
 from pymc_mogp.dynamics.pde.field import Field, Prior
 from pymc_mogp.dynamics.pde.rows import Rows
+from pymc_mogp.dynamics.pde.scales import TINY
 from pymc_mogp.solvers.factor import Cholesky
 
 ACTIVE_SETS = 8  # most guesses at which inequalities bind, for one linearisation
@@ -22,9 +23,7 @@ class Iterate:
     weights: np.ndarray
 
     def towards(self, other: "Iterate", share: float) -> "Iterate":
-        return Iterate(
-            self.z + share * (other.z - self.z), self.weights + share * (other.weights - self.weights)
-        )
+        return Iterate(self.z + share * (other.z - self.z), self.weights + share * (other.weights - self.weights))
 
 
 class Collocation:
@@ -40,9 +39,7 @@ class Collocation:
             if (key := (prior.kernel, prior.orders)) not in shared:
                 shared[key] = prior.covariance(prior.orders, rows.points, rows.points)
             self.mean[first] = prior.mean
-            self.parts.append(
-                (slice(first * n, (first + len(prior.orders)) * n), prior.variance, shared[key])
-            )
+            self.parts.append((slice(first * n, (first + len(prior.orders)) * n), prior.variance, shared[key]))
 
     def iterate(self, weights: np.ndarray) -> Iterate:
         product = np.concatenate([variance * (K @ weights[span]) for span, variance, K in self.parts])
@@ -54,14 +51,15 @@ class Collocation:
 
     def gram(self, L: sparse.csr_array) -> tuple[np.ndarray, np.ndarray]:
         """``L K Lᵀ`` scaled to a unit diagonal, and the factors that scale it. An empty row gets 0."""
-        C = np.zeros((L.shape[0],) * 2)
+        largest = abs(L).max(axis=1).toarray() + TINY  # slopes can be too large to square
+        L, C = sparse.diags_array(1 / largest) @ L, np.zeros((len(largest),) * 2)
         for span, variance, K in self.parts:
             part = L[:, span]
             C += (variance * part) @ np.ascontiguousarray((part @ K).T)
         scale = np.where(C.diagonal() > 0, C.diagonal(), np.inf) ** -0.5
         C *= scale
         C *= scale[:, None]
-        return C, scale
+        return C, scale / largest
 
     def propose(
         self, z: np.ndarray, residual: np.ndarray, L: sparse.csr_array, nugget: float

@@ -20,9 +20,7 @@ class Box:
     """
 
     def __init__(self, *limits: Sequence[float]) -> None:
-        if not limits or any(
-            np.shape(pair) != (2,) or not -np.inf < pair[0] < pair[1] < np.inf for pair in limits
-        ):
+        if not limits or any(np.shape(pair) != (2,) or not -np.inf < pair[0] < pair[1] < np.inf for pair in limits):
             raise ValueError(
                 "Box takes one finite (low, high) pair a column, with low < high, as in "
                 f"Box((0, 1), (0, 2)); got {limits}."

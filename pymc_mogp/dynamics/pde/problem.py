@@ -56,9 +56,7 @@ class Problem:
 
     def _condition(self, pair: Any, label: str) -> tuple[np.ndarray, Terms]:
         if not isinstance(pair, tuple | list) or len(pair) != 2 or not callable(pair[1]):
-            raise TypeError(
-                f"`conditions` must be a list of (points, function) pairs, but {label} is not one."
-            )
+            raise TypeError(f"`conditions` must be a list of (points, function) pairs, but {label} is not one.")
         points, terms = (
             read_points(pair[0], f"The points of {label}", self.columns),
             self.trace(pair[1], label),

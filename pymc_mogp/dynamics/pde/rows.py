@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from pymc_mogp.dynamics.pde.problem import Problem
+from pymc_mogp.dynamics.pde.scales import TINY
 from pymc_mogp.dynamics.pde.terms import Slot, Terms
 
 
@@ -50,9 +51,7 @@ class Rows:
             [self._positions((problem.evolve[b.name], problem.zero), b) for b in evolving], dtype=int
         ).ravel()
         self.logged = np.repeat([problem.evolve[b.name] in problem.positive for b in evolving], len(X))
-        cells = [
-            (np.r_[b.rows], self._positions(slot, b)) for b in self.blocks for slot in b.terms.reads[b.name]
-        ]
+        cells = [(np.r_[b.rows], self._positions(slot, b)) for b in self.blocks for slot in b.terms.reads[b.name]]
         self.cells = tuple(np.hstack([*cells, (self.evolving, self.advanced)]))
 
     def _positions(self, slot: Slot, block: Block) -> np.ndarray:
@@ -85,18 +84,23 @@ class Rows:
         data = np.concatenate([*entries, -self.state(z)[1] / dt])
         return sparse.csr_array((data, self.cells), shape=(self.count, z.size))
 
-    def relative(self, z: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-        """Each row's violation over the size of its terms, given the size of each unknown's GP."""
+    def term_sizes(self, L: sparse.csr_array, z: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+        """How large the terms of each row of ``L z`` are, given the size of each unknown's GP."""
         extent, size = np.ptp(self.points, axis=0), dict(zip(self.problem.outputs, sizes, strict=True))
         typical = [
             max(size[name] / np.prod(extent**order), np.abs(values).max() * any(order))
             for (name, order), values in self.problem.named(z).items()
         ]
-        terms = abs(self.jacobian(z)) @ np.repeat(typical, len(self.points))
+        terms = abs(L) @ np.repeat(typical, len(self.points))
         for block in self.blocks:  # every term of an equation may vanish at a few points
             terms[block.rows] = np.maximum(terms[block.rows], np.median(terms[block.rows]) / 10)
+        return terms
+
+    def relative(self, z: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+        """Each row's violation over the size of its terms."""
+        terms = self.term_sizes(self.jacobian(z), z, sizes)
         violation = np.abs(self.violation(self.residual(z)))
-        return np.nan_to_num(np.where(violation == 0, 0.0, violation / terms), nan=np.inf, posinf=np.inf)
+        return np.where(np.isfinite(violation + terms), violation / (terms + TINY), np.inf)
 
     def undefined(self, z: np.ndarray) -> np.ndarray:
         """The rows whose residual or slope is not finite."""

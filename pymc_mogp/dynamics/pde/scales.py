@@ -20,9 +20,7 @@ def natural_units(problem: Problem, points: np.ndarray, guess: np.ndarray) -> np
     weight = np.zeros((len(problem.equations.names), len(guess)))
     for row, slopes in zip(weight, problem.equations.slopes(points, problem.named(z)).values(), strict=True):
         for (name, order), slope in slopes.items():
-            row[problem.outputs.index(name)] += np.median(abs(slope)) / np.prod(
-                np.ptp(points, axis=0) ** order
-            )
+            row[problem.outputs.index(name)] += np.median(abs(slope)) / np.prod(np.ptp(points, axis=0) ** order)
     # Least squares for log weight[i, j] + log unit[j] = log size of equation i.
     i, j = np.nonzero(np.isfinite(weight) & (weight > 0))
     design = np.hstack([np.eye(len(guess))[j], np.eye(len(weight))[i]])

@@ -1,6 +1,6 @@
 """Runs of the solver: from the guess, from other starts if that one is lost, and on refined points."""
 
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
@@ -11,7 +11,7 @@ from pymc_mogp.dynamics.pde.collocation import Collocation, Iterate
 from pymc_mogp.dynamics.pde.field import Field, Prior
 from pymc_mogp.dynamics.pde.rows import Rows
 from pymc_mogp.dynamics.pde.scales import Scales, spread
-from pymc_mogp.dynamics.pde.stepping import Pace, march
+from pymc_mogp.dynamics.pde.stepping import Pace, march, meet_conditions
 from pymc_mogp.dynamics.pde.verdict import LOST, Verdict, judge
 
 MAX_ROWS, MAX_VALUES = 4000, 8000
@@ -34,6 +34,10 @@ class Outcome:
     run: int
 
 
+def nearest(outcomes: Iterable[Outcome]) -> Outcome:
+    return min(outcomes, key=lambda outcome: (bool(outcome.verdict.failure), outcome.verdict.distance))
+
+
 def too_large(rows: Rows) -> str:
     """Why the dense solver refuses `rows`, or nothing."""
     values = len(rows.points) * max(len(rows.problem.orders(name)) for name in rows.problem.outputs)
@@ -46,13 +50,12 @@ def too_large(rows: Rows) -> str:
 
 
 class Search:
-    """Looks for a solution that passes every check. `best` is the nearest so far."""
-
-    best: Outcome
+    """Looks for a solution that passes every check."""
 
     def __init__(self, rows: Rows, kernels: Mapping[str, Any], guess: np.ndarray, tol: float, max_steps: int):
         self.rows, self.problem, self.kernels, self.guess = rows, rows.problem, kernels, guess
-        self.tol, self.max_steps, self.runs = tol, max_steps, 0
+        self.tol, self.max_steps = tol, max_steps
+        self.outcomes: list[Outcome] = []
         self.scales = Scales(self.problem, rows.points, guess)
 
     def priors(self, values: np.ndarray) -> dict[str, Prior]:
@@ -65,6 +68,8 @@ class Search:
         if resume:
             yield self.guess, resume
         yield self.guess, Pace(dt)
+        if self.outcomes and not (self.problem.evolve or self.rows.inequality.any()):
+            return  # nothing would tell the wanted solution from any other that a new start finds
         # A flat guess gives no direction to a drift that depends on the slope, and keeps every symmetry.
         points, evolving = self.rows.points, self.problem.evolve.values()
         ramp = np.mean((points - points.mean(axis=0)) / np.ptp(points, axis=0), axis=1)
@@ -76,7 +81,7 @@ class Search:
     def steps(self, dt: float, resume: Pace | None, refine: int) -> Iterator[Record]:
         """Do the search, yielding each step's record."""
         yield from self.explore(dt, resume)
-        latest = self.best
+        latest = nearest([o for o in self.outcomes if not o.verdict.unstable] or self.outcomes)
         for _ in range(refine):
             rows = Rows(self.problem, np.vstack([latest.X, latest.verdict.worst[: 1 + len(latest.X) // 3]]))
             if not latest.verdict.failure or latest.verdict.unstable or too_large(rows):
@@ -91,30 +96,26 @@ class Search:
             if (bad := self.rows.undefined(start.z)).size:
                 undefined.append(bad[0])
                 continue
-            latest = yield from self.run(collocation, start, pace)
+            latest = yield from self.run(collocation, meet_conditions(collocation, start), pace)
             if latest.finished and latest.verdict.failure and self.off_centre(latest.field):
                 latest = yield from self.go_on(latest, self.rows)
             if not (latest.finished and latest.verdict.failure) or latest.verdict.distance < LOST:
                 break
-        if not self.runs:
+        if not self.outcomes:
             raise ValueError(
                 f"The residual or the slope of {self.rows.describe(undefined[0])} is not finite at the "
                 "guess. Change the guess, or leave out a singular point."
             )
 
     def values(self, field: Field, points: np.ndarray) -> np.ndarray:
-        return np.array(
-            list(field.at(points, [(u, self.problem.zero) for u in self.problem.outputs]).values())
-        )
+        return np.array(list(field.at(points, [(u, self.problem.zero) for u in self.problem.outputs]).values()))
 
     def off_centre(self, field: Field) -> bool:
         """Whether an unknown has ended so far from its prior's mean or magnitude that accuracy suffers."""
         values = self.values(field, field.points)
         return any(
             abs(new.mean - old.mean) > 10 * size or not 1e-4 < new.variance / old.variance < 1e4
-            for old, new, size in zip(
-                field.priors.values(), self.priors(values).values(), spread(values), strict=True
-            )
+            for old, new, size in zip(field.priors.values(), self.priors(values).values(), spread(values), strict=True)
         )
 
     def go_on(self, outcome: Outcome, rows: Rows) -> Generator[Record, None, Outcome]:
@@ -131,7 +132,7 @@ class Search:
         for step in islice(march(collocation, start, pace, self.scales, self.tol), self.max_steps):
             before, tracked = tracked, self.tracked(collocation, step.iterate)
             yield (
-                dict(zip(RECORDED, (self.runs, len(X), step.pace.dt, step.residual), strict=True))
+                dict(zip(RECORDED, (len(self.outcomes), len(X), step.pace.dt, step.residual), strict=True))
                 | dict(zip(self.problem.outputs, step.change, strict=True))
                 | {name: np.abs(now - before[name]).max() / spread(now) for name, now in tracked.items()}
             )
@@ -140,11 +141,9 @@ class Search:
         assert best is not None
         verdict = judge(collocation, best.iterate, self.scales, self.tol)
         resume = Pace(best.pace.dt, max(best.pace.nugget, RESUME_NUGGET))
-        outcome = Outcome(collocation.field(best.iterate.weights), X, verdict, resume, step.last, self.runs)
-        if not self.runs or not verdict.failure or verdict.distance < self.best.verdict.distance:
-            self.best = outcome
-        self.runs += 1
-        return outcome
+        field = collocation.field(best.iterate.weights)
+        self.outcomes.append(Outcome(field, X, verdict, resume, step.last, len(self.outcomes)))
+        return self.outcomes[-1]
 
     def tracked(self, collocation: Collocation, iterate: Iterate) -> dict[str, np.ndarray]:
         X = collocation.rows.X

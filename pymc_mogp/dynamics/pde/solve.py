@@ -19,7 +19,7 @@ from pymc_mogp.cov.matern import Matern92
 from pymc_mogp.dynamics.pde.points import read_points
 from pymc_mogp.dynamics.pde.problem import Problem, require_known
 from pymc_mogp.dynamics.pde.rows import Rows
-from pymc_mogp.dynamics.pde.search import RECORDED, Search, too_large
+from pymc_mogp.dynamics.pde.search import RECORDED, Search, nearest, too_large
 from pymc_mogp.dynamics.pde.solution import PDESolution
 
 
@@ -56,7 +56,7 @@ def solve_pde(
         The unknowns' names.
     cov_func : pm.gp.cov.Covariance or dict, optional
         A kernel that `cov.Derivatives` accepts, or one an unknown. By default, Matérn 9/2 with the domain's
-        extent as length scales.
+        extent as length scales, or twice that with several columns.
     guess : number, callable, dict or PDESolution, optional
         Where to start: a number or a function of the array ``x``, or one an unknown, or a solution to go on
         from. By default 0, or 1 for a `positive` unknown.
@@ -98,7 +98,7 @@ def solve_pde(
     for terms in [problem.equations, *problem.tracked]:
         terms.require_pointwise(np.vstack([points, points[:1]]))  # an array sized for `X` must fail here
 
-    default = Matern92(len(columns), ls=np.ptp(rows.points, axis=0))
+    default = Matern92(len(columns), ls=np.ptp(rows.points, axis=0) * min(len(columns), 2))
     kernels = {name: default if k is None else k for name, k in each(cov_func, problem, "`cov_func`").items()}
     for name, kernel in kernels.items():
         if not isinstance(kernel, Covariance):
@@ -108,7 +108,7 @@ def solve_pde(
         search = Search(rows, kernels, read_guess(guess, problem, rows.points), tol, max_steps)
         records = list(progress.track(search.steps(dt, resume, refine), "Solving", progressbar))
     history = xr.Dataset.from_dataframe(pd.DataFrame(records).rename_axis("step")).set_coords(RECORDED)
-    solution = PDESolution(problem, search.best, history)
+    solution = PDESolution(problem, nearest(search.outcomes), history)
     if not solution.converged:
         warnings.warn(solution.message, RuntimeWarning, stacklevel=2)
     return solution
@@ -151,9 +151,7 @@ def read_guess(guess: Any, problem: Problem, points: np.ndarray) -> np.ndarray:
         if len(earlier.columns) != len(problem.columns):
             raise ValueError(f"`guess` is a solution over {earlier.columns}, but `X` has {problem.columns}.")
         found = earlier.values(earlier.evaluate(guess._outcome.field, points))
-        guess = {
-            name: lambda x, values=values: values for name, values in zip(earlier.outputs, found, strict=True)
-        }
+        guess = {name: lambda x, values=values: values for name, values in zip(earlier.outputs, found, strict=True)}
     start = np.empty((len(problem.outputs), len(points)))
     for row, (name, given) in zip(start, each(guess, problem, "`guess`").items(), strict=True):
         positive = name in problem.positive

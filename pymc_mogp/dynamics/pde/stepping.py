@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import sparse
 
 from pymc_mogp.dynamics.pde.collocation import Collocation, Iterate
 from pymc_mogp.dynamics.pde.scales import Scales
@@ -33,6 +34,19 @@ class Step:
     change: np.ndarray
     residual: float
     last: bool
+
+
+def meet_conditions(collocation: Collocation, iterate: Iterate) -> Iterate:
+    """Bend `iterate` smoothly towards the conditions, so that the first step need not form a layer there."""
+    rows, r = collocation.rows, collocation.rows.residual(iterate.z)
+    held = np.arange(rows.count) >= len(rows.X) * len(rows.problem.equations.names)
+    if not rows.violation(r)[held].any():
+        return iterate
+    L = sparse.diags_array(held * 1.0) @ rows.jacobian(iterate.z)
+    correction, scale = collocation.propose(collocation.mean, r * held, L, FIRST_NUGGET)
+    bent = collocation.iterate(iterate.weights + correction.weights)
+    before, after = (np.linalg.norm((scale * rows.violation(x))[held]) for x in (r, rows.residual(bent.z)))
+    return bent if after < before and not rows.undefined(bent.z).size else iterate
 
 
 def advance(collocation: Collocation, iterate: Iterate, pace: Pace) -> tuple[Iterate, bool]:
@@ -68,9 +82,7 @@ def advance(collocation: Collocation, iterate: Iterate, pace: Pace) -> tuple[Ite
     return iterate, False
 
 
-def march(
-    collocation: Collocation, iterate: Iterate, pace: Pace, scales: Scales, tol: float
-) -> Iterator[Step]:
+def march(collocation: Collocation, iterate: Iterate, pace: Pace, scales: Scales, tol: float) -> Iterator[Step]:
     """Step until a step of infinite length changes nothing, or the residual has stopped falling."""
     lowest, stalled = np.inf, 0
     while True:

@@ -29,9 +29,7 @@ def require_fixed(graphs: Sequence[Variable], inputs: Collection[Variable], labe
 
 def slopes(expression: TensorVariable, inputs: Sequence[TensorVariable]) -> list[TensorVariable]:
     """Derivatives of a pointwise `expression` in each of `inputs`, point by point."""
-    return pt.grad(
-        None, list(inputs), known_grads={expression: pt.ones_like(expression)}, disconnected_inputs="ignore"
-    )
+    return pt.grad(None, list(inputs), known_grads={expression: pt.ones_like(expression)}, disconnected_inputs="ignore")
 
 
 class Unknowns(Mapping[str, TensorVariable]):
@@ -135,9 +133,7 @@ class Terms:
     def _slopes(self) -> Callable[..., Any]:
         tensors = dict(zip(self.slots, self.inputs[1:], strict=True))
         pairs = zip(self.graphs, self.reads.values(), strict=True)
-        return interpreted(
-            self.inputs, [s for g, read in pairs for s in slopes(g, [tensors[k] for k in read])]
-        )
+        return interpreted(self.inputs, [s for g, read in pairs for s in slopes(g, [tensors[k] for k in read])])
 
     def _call(self, function: Callable[..., Any], x: np.ndarray, z: Values) -> list[np.ndarray]:
         with np.errstate(all="ignore"):

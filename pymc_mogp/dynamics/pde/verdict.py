@@ -40,7 +40,7 @@ class Verdict:
     @property
     def distance(self) -> float:
         """A rough relative distance from the wanted solution, to rank attempts by."""
-        return 1.0 if self.unstable else np.fmax(self.residual, self.error)
+        return LOST if self.unstable else np.fmax(self.residual, self.error)
 
 
 def judge(collocation: Collocation, iterate: Iterate, scales: Scales, tol: float) -> Verdict:
@@ -73,7 +73,7 @@ def judge(collocation: Collocation, iterate: Iterate, scales: Scales, tol: float
     errors = 2 * scales.difference(z, second.z).max(axis=1)  # if twice the points at least halve the error
     error = errors.max()
 
-    if error < max(LOST, tol) and (rate := growth_rate(collocation, iterate.z, finer, z)):
+    if error < max(LOST, tol) and (rate := growth_rate(collocation, iterate.z, finer, z, sizes)):
         failure = (
             f"this steady state is unstable: a disturbance grows at the rate {rate:.2g}. Try another guess, "
             "and check the boundary conditions and that each evolving equation's residual is +du/dt"
