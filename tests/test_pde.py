@@ -71,7 +71,14 @@ def test_the_convex_solution_of_growth_is_refused(kernel):
     guess = {name: lambda x, name=name: growth_path(np.exp(x[:, 0]), stable=False)[name] for name in "Vc"}
     solution = solve(growth(80), cov_func=kernel, guess=guess, dt=1e9)
     assert solution.error < 1e-3 and not solution.converged
-    assert "unstable: a disturbance grows at the rate 0.2" in solution.message
+    # The slowest mode grows at the slope of the drift at k*, less the discount rate: 0.128 − 0.05.
+    assert "unstable: a disturbance grows at the rate 0.078" in solution.message
+
+
+def test_a_guess_far_from_the_boundary_values_is_bent_towards_them():
+    case = problems.regimes()
+    solution = solve(case, guess=lambda x: -120 * np.exp(-x[:, 0]))
+    assert solution.converged and case.error(solution) < 1e-4
 
 
 def test_an_unstable_guess_is_left_for_a_stable_state():

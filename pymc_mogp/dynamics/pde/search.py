@@ -63,20 +63,23 @@ class Search:
         rows = zip(self.problem.outputs, values, self.scales.magnitudes(values), strict=True)
         return {u: Prior(self.kernels[u], self.problem.orders(u), v.mean(), size**2) for u, v, size in rows}
 
-    def starts(self, dt: float, resume: Pace | None) -> Iterator[tuple[np.ndarray, Pace]]:
-        """Values and paces to start from, in the order tried."""
+    def starts(self, collocation: Collocation, dt: float, resume: Pace | None) -> Iterator[tuple[Iterate, Pace]]:
+        """Functions and paces to start from, in the order tried."""
+        guess = collocation.fit(self.guess)
         if resume:
-            yield self.guess, resume
-        yield self.guess, Pace(dt)
+            yield guess, resume
+        yield guess, Pace(dt)
         if self.outcomes and not (self.problem.evolve or self.rows.inequality.any()):
             return  # nothing would tell the wanted solution from any other that a new start finds
+        if self.outcomes and (bent := meet_conditions(collocation, guess)) is not guess:
+            yield bent, Pace(dt)
         # A flat guess gives no direction to a drift that depends on the slope, and keeps every symmetry.
         points, evolving = self.rows.points, self.problem.evolve.values()
         ramp = np.mean((points - points.mean(axis=0)) / np.ptp(points, axis=0), axis=1)
         moved = [name in evolving or not evolving for name in self.problem.outputs]
         for shape in (ramp / 2, -ramp / 2, np.full_like(ramp, 0.1)):
             shift = np.outer(moved * self.scales.magnitudes(self.guess), shape)
-            yield self.guess + shift, Pace(dt * SHORT_STEP)
+            yield collocation.fit(self.guess + shift), Pace(dt * SHORT_STEP)
 
     def steps(self, dt: float, resume: Pace | None, refine: int) -> Iterator[Record]:
         """Do the search, yielding each step's record."""
@@ -91,12 +94,11 @@ class Search:
     def explore(self, dt: float, resume: Pace | None) -> Iterator[Record]:
         """Try one start after another, until a run ends near a solution."""
         collocation, undefined = Collocation(self.rows, self.priors(self.guess)), []
-        for values, pace in self.starts(dt, resume):
-            start = collocation.fit(values)
+        for start, pace in self.starts(collocation, dt, resume):
             if (bad := self.rows.undefined(start.z)).size:
                 undefined.append(bad[0])
                 continue
-            latest = yield from self.run(collocation, meet_conditions(collocation, start), pace)
+            latest = yield from self.run(collocation, start, pace)
             if latest.finished and latest.verdict.failure and self.off_centre(latest.field):
                 latest = yield from self.go_on(latest, self.rows)
             if not (latest.finished and latest.verdict.failure) or latest.verdict.distance < LOST:
