@@ -1,26 +1,17 @@
-"""Evaluating PyTensor graphs with NumPy, at no cost in compilation.
+"""The values of graphs: as the data stand now, or at one value of the hyperparameters."""
 
-Prediction is bound by LAPACK and large array operations, so compiling its graphs would only add a wait.
-"""
-
+import threading
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
 import numpy as np
-import pytensor
 import pytensor.tensor as pt
 from pymc.logprob.abstract import MeasurableOp
 from pytensor.compile import SharedVariable
-from pytensor.compile.mode import Mode
-from pytensor.graph import Constant, Variable, ancestors, clone_replace
+from pytensor.graph import Constant, Variable, ancestors
 from pytensor.graph.traversal import walk
 
-
-def interpreted(inputs: Sequence[Variable], outputs: Any) -> Callable[..., Any]:
-    """Return an uncompiled function of `inputs`, which may be any variables in the graph of `outputs`."""
-    plain = [variable.type() for variable in inputs]
-    outputs = clone_replace(outputs, dict(zip(inputs, plain, strict=True)))
-    return pytensor.function(plain, outputs, mode=Mode("py", "merge"), on_unused_input="ignore")
+from pymc_mogp.backends.interpret import interpreted
 
 
 def is_random(variable: Variable) -> bool:
@@ -66,7 +57,8 @@ class Evaluator:
 
     def function(self, symbolic: Callable[..., Any], args: tuple) -> tuple[Callable[..., Any], list[int]]:
         """Return the numerical form of ``symbolic(*args)``, and which of `inputs` it takes first."""
-        key = (symbolic, *((a.dtype, a.shape[1:]) if isinstance(a, np.ndarray) else a for a in args))
+        kinds = [(a.dtype, a.shape[1:]) if isinstance(a, np.ndarray) else a for a in args]
+        key = (symbolic, threading.get_ident(), *kinds)  # a PyTensor function serves one thread at a time
         if key not in self.functions:
             slots = {
                 k: pt.tensor(dtype=a.dtype, shape=(None, *a.shape[1:]))
@@ -76,8 +68,7 @@ class Evaluator:
             outputs = symbolic(*(slots.get(k, a) for k, a in enumerate(args)))
             reached = set(ancestors(outputs if isinstance(outputs, list) else [outputs], self.inputs))
             used = [k for k, variable in enumerate(self.inputs) if variable in reached]
-            function = interpreted([*(self.inputs[k] for k in used), *slots.values()], outputs)
-            function.trust_input = True  # type: ignore[attr-defined]
+            function = interpreted([*(self.inputs[k] for k in used), *slots.values()], outputs, trust_input=True)
             self.functions[key] = function, used
         return self.functions[key]
 

@@ -10,8 +10,8 @@ from numba.extending import get_cython_function_address, intrinsic
 from pymc_mogp.backends.native import inner
 
 for _library, _names in {
-    "blas": ("dgemm", "dsyr2k", "dtrmm", "dtrsm"),
-    "lapack": ("dorgtr", "dpotrf", "dpotri", "dpotrs", "dsygvd", "dsytrd"),
+    "blas": ("dgemm", "dsymm", "dsyr2k", "dtrmm", "dtrsm"),
+    "lapack": ("dlarfb", "dlarft", "dpotrf", "dpotri", "dpotrs", "dsygvd", "dsytrd"),
 }.items():
     for _name in _names:
         _address = get_cython_function_address(f"scipy.linalg.cython_{_library}", _name)

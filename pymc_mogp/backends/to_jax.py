@@ -25,15 +25,24 @@ def _shapes(op: Call, node: Apply | None, arrays: Sequence[Any]) -> list[tuple]:
 
 
 def _call(op: Call, node: Apply | None, arrays: Sequence[Any]) -> list[Any]:
-    def write(_: Any, buffers: Sequence[Any], *inputs: Any) -> None:
-        for buffer, value in zip(buffers, op.routine(*map(np.asarray, inputs)), strict=True):
-            target = np.asarray(buffer)
-            if target.shape != np.shape(value):
-                raise ValueError("The layout of the data changed after JAX compiled this function: compile it again.")
-            target[...] = value
-
     kinds = [jax.ShapeDtypeStruct(s, r.dtype) for s, r in zip(_shapes(op, node, arrays), op.results, strict=True)]
-    return buffer_callback(write, kinds, vmap_method="sequential")(*arrays)
+
+    def run(*inputs: Any) -> list[np.ndarray]:
+        values = list(map(np.asarray, op.routine(*map(np.asarray, inputs))))
+        if any(value.shape != kind.shape for value, kind in zip(values, kinds, strict=True)):
+            raise ValueError("The layout of the data changed after JAX compiled this function: compile it again.")
+        return values
+
+    def write(_: Any, buffers: Sequence[Any], *inputs: Any) -> None:
+        for buffer, value in zip(buffers, run(*inputs), strict=True):
+            np.asarray(buffer)[...] = value
+
+    # On a CPU the routine works in JAX's own buffers. From an accelerator the arrays must travel to the host.
+    return jax.lax.platform_dependent(
+        *arrays,
+        cpu=buffer_callback(write, kinds, vmap_method="sequential"),
+        default=lambda *inputs: jax.pure_callback(run, kinds, *inputs, vmap_method="sequential"),
+    )
 
 
 @jax_funcify.register(Call)

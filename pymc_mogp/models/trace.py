@@ -8,7 +8,8 @@ import pymc as pm
 import xarray as xr
 from pytensor.graph import Variable
 
-from pymc_mogp.backends.evaluate import At, Evaluator, interpreted, is_random, roots
+from pymc_mogp.backends.evaluate import At, Evaluator, is_random, roots
+from pymc_mogp.backends.interpret import interpreted
 
 
 def hyperparameters(graphs: Sequence[Variable]) -> Evaluator:

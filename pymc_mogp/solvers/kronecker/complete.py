@@ -18,6 +18,7 @@ from pymc_mogp.backends.lapack import (
 )
 from pymc_mogp.backends.native import inner
 from pymc_mogp.solvers.gaussian import log_normal
+from pymc_mogp.solvers.kronecker.tridiagonal import into_basis, out_of_basis, tridiagonalise
 from pymc_mogp.solvers.rotation import rotate, rotate_back
 
 
@@ -49,14 +50,11 @@ def _factorise_each(K: np.ndarray, signal: np.ndarray, a: np.ndarray, traces: np
 def _reduce_once(K: np.ndarray, signal: np.ndarray, a: np.ndarray, traces: np.ndarray) -> tuple:
     # K = Q T Qᵀ with T tridiagonal, so that each λ_j T + I costs O(n) to factorise and O(n²) to invert.
     n, logdet = len(K), 0.0
-    Qt, diagonal, off, tau = K.copy(), np.empty(n), np.zeros(n), np.empty(n)
-    work, info = np.empty(32 * n), np.empty(1, np.int32)
-    fortran("dsytrd", "L", n, Qt, n, diagonal, off, tau, work, 8 * n if n < 512 else 32 * n, info)
-    fortran("dorgtr", "L", n, Qt, n, tau, work, len(work), info)
-    z, M = product_transposed(a, Qt), np.zeros((n, n))
+    (diagonal, off, Q), M = tridiagonalise(K), np.zeros((n, n))
+    into_basis(Q, a)
     pivot, link, row = np.empty(n), np.empty(n), np.zeros(n + 1)
     for j in range(len(a)):
-        weight, x, carried, previous = signal[j], z[j], 0.0, 0.0
+        weight, x, carried, previous = signal[j], a[j], 0.0, 0.0
         for i in range(n):  # L D Lᵀ, and the forward solve
             pivot[i] = weight * diagonal[i] + 1.0 - carried
             link[i] = weight * off[i] / pivot[i]
@@ -76,16 +74,11 @@ def _reduce_once(K: np.ndarray, signal: np.ndarray, a: np.ndarray, traces: np.nd
             for k in range(end - i - 1):
                 tail[k] *= step
                 target[k] += weight * tail[k]
-            M[i, i] += 0.5 * weight * row[i]
+            M[i, i] += weight * row[i]
             with_kernel += diagonal[i] * row[i] + 2.0 * off[i] * row[i + 1]
             alone += row[i]
         traces[0, j], traces[1, j] = with_kernel, alone
-    p = len(a)
-    fortran("dgemm", "N", "N", n, p, n, 1.0, Qt, n, z, n, 0.0, a, n)
-    # Q (M + Mᵀ) Qᵀ = (Q M) Qᵀ + Q (Q M)ᵀ, with M triangular.
-    half = Qt.copy()
-    fortran("dtrmm", "R", "L", "N", "N", n, n, 1.0, M, n, half, n)
-    fortran("dsyr2k", "L", "N", n, n, 1.0, half, n, Qt, n, 0.0, M, n)
+    out_of_basis(Q, a, M)
     return logdet, M
 
 

@@ -1,0 +1,57 @@
+"""Running a PyTensor graph with NumPy, at no cost in compilation.
+
+Prediction is bound by LAPACK and large array operations, so compiling its graphs would only add a wait.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import pytensor
+from pytensor.compile.mode import Mode
+from pytensor.graph import Apply, Op, Variable, clone_replace
+from pytensor.graph.rewriting.basic import MergeOptimizer, SequentialGraphRewriter, in2out, node_rewriter
+from pytensor.scalar import Cast
+from pytensor.tensor.elemwise import DimShuffle, Elemwise
+
+
+class _Direct(Op):
+    """Calls `function` and checks nothing: on small arrays, PyTensor's checks take most of the time."""
+
+    def __init__(self, function: Callable[..., Any], dtype: str) -> None:
+        self.function, self.dtype = function, np.dtype(dtype)
+
+    def perform(self, node: Apply, inputs: Sequence[np.ndarray], storage: list[list[Any]]) -> None:
+        storage[0][0] = np.asarray(self.function(*inputs), self.dtype)
+
+
+@node_rewriter([Elemwise, DimShuffle])
+def _call_numpy(_: Any, node: Apply) -> list[Variable] | None:
+    op, output = node.op, node.outputs[0]
+    if isinstance(op, DimShuffle):
+        if op.drop or list(op.shuffle) != sorted(op.shuffle):
+            return None
+        index = tuple(None if axis == "x" else slice(None) for axis in op.new_order)
+        direct = _Direct(lambda array: array[index], output.dtype)
+        direct.view_map = {0: [0]}
+    elif isinstance(op.scalar_op, Cast):
+        direct = _Direct(np.copy, output.dtype)
+    else:
+        name, count, _ = getattr(op.scalar_op, "nfunc_spec", None) or ("", 0, 0)
+        function = getattr(np, name, None)
+        doubles = output.dtype == "float64" and any(x.dtype == "float64" for x in node.inputs)
+        if not (isinstance(function, np.ufunc) and doubles and count == len(node.inputs)):
+            return None
+        direct = _Direct(function, output.dtype)
+    return Apply(direct, node.inputs, [output.type()]).outputs
+
+
+_MODE = Mode("py", SequentialGraphRewriter(MergeOptimizer(), in2out(_call_numpy)))
+
+
+def interpreted(inputs: Sequence[Variable], outputs: Any, trust_input: bool = False) -> Callable[..., Any]:
+    """Return an uncompiled function of `inputs`, which may be any variables in the graph of `outputs`."""
+    plain = [variable.type() for variable in inputs]
+    outputs = clone_replace(outputs, dict(zip(inputs, plain, strict=True)))
+    function = pytensor.function(plain, outputs, mode=_MODE, on_unused_input="ignore", trust_input=trust_input)
+    return np.errstate(all="ignore")(function.__call__)
