@@ -18,6 +18,7 @@ from pymc_mogp.structure.coregionalized import Coregionalized
 from pymc_mogp.structure.factors import subkernels
 from pymc_mogp.structure.form import Form
 from pymc_mogp.structure.points import Points, arrange
+from pymc_mogp.structure.survey import Survey
 from pymc_mogp.structure.terms import Component, Composite, reads_index
 
 
@@ -71,6 +72,8 @@ class Data:
     y: Variable
     yerr: Variable | None
     points: Points
+    survey: Survey | None = None
+    """Set if the data are not in memory. The rest then describes a sample of them."""
 
     @property
     def arrange(self) -> Any:
@@ -98,7 +101,7 @@ def _form(declared: Declared, X: Any, outputs: int, wide: bool) -> Form:
     return Form(outputs, stacked - 1, wide, indexed, declared.index_column, names)
 
 
-def _by_label(values: Any, labels: tuple, name: str) -> Any:
+def by_label(values: Any, labels: tuple, name: str) -> Any:
     """Put a DataFrame's columns in the order of `labels`."""
     if not isinstance(values, pd.DataFrame) or values.shape[1] != len(labels) or len(labels) == 1:
         return values
@@ -111,8 +114,10 @@ def _by_label(values: Any, labels: tuple, name: str) -> Any:
 
 def read_observed(declared: Declared, labels: tuple, X: Any, y: Any, yerr: Any) -> Data:
     """Check the arguments of `marginal_likelihood`. A DataFrame's columns label outputs that have no labels."""
+    if y is None:
+        raise TypeError("`marginal_likelihood` needs the values `y`.")
     p, table = len(labels), isinstance(y, pd.DataFrame)
-    y = _by_label(y, labels, "y")
+    y = by_label(y, labels, "y")
     if table and y.shape[1] == p and is_count(labels):
         labels = read_labels(y.columns)
     symbolic, (tensor, value) = isinstance(y, Variable), as_data(y, "y")
@@ -123,7 +128,7 @@ def read_observed(declared: Declared, labels: tuple, X: Any, y: Any, yerr: Any) 
         tensor, value = tensor[:, 0] if symbolic else pt.constant(value[:, 0]), value[:, 0]
     form = _form(declared, X, p, wide)
     inputs, matrix = form.read(X, "X")
-    errors, known = (None, None) if yerr is None else as_data(_by_label(yerr, labels, "yerr"), "yerr")
+    errors, known = (None, None) if yerr is None else as_data(by_label(yerr, labels, "yerr"), "yerr")
     return Data(form, labels, inputs, tensor, errors, arrange(form, "X", matrix, value, known))
 
 

@@ -1,6 +1,6 @@
 """`MultiOutputGP`: any stacked covariance, and the base of the coregionalized models."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ import xarray as xr
 from pytensor.graph import Variable
 
 from pymc_mogp.backends.evaluate import current_value
+from pymc_mogp.models.approximate import Review, approximate, require_summable
 from pymc_mogp.models.coords import is_count, read_labels
 from pymc_mogp.models.data import Data, Declared, index_column, read_latent, read_observed
 from pymc_mogp.models.forecast import Forecast
@@ -17,11 +18,17 @@ from pymc_mogp.models.latent import add_latent
 from pymc_mogp.models.leave_out import LeaveOut
 from pymc_mogp.models.means import Mean, read_means
 from pymc_mogp.models.noise import default_noise, read_noise
+from pymc_mogp.models.partitions import is_summarised, read_summarised
 from pymc_mogp.models.predictive import Predictive, Query
 from pymc_mogp.models.process import Process
+from pymc_mogp.models.reduced import whole_units
+from pymc_mogp.models.trace import Draws, at_point, hyperparameters
 from pymc_mogp.models.variables import check_labels, register
 from pymc_mogp.solvers.choice import Choice, Request, check_request, choose
+from pymc_mogp.solvers.lowrank.approximation import Approximation, Check
 from pymc_mogp.structure.coregionalized import Coregionalized
+from pymc_mogp.structure.summary import Summary
+from pymc_mogp.structure.system import System
 from pymc_mogp.structure.terms import Component, Reader, summands
 from pymc_mogp.structure.units import Units
 
@@ -92,19 +99,50 @@ class MultiOutputGP(Predictive):
         """The solver for the data as they are now, and the reason for it."""
         process = self.process
         points = process.layout(process.data.y, lambda graph: graph).points
-        return self._latent or choose(process.system, points, self._request)
+        return self._latent or choose(process.system, points, process.request)
 
     @property
     def solver(self) -> str:
         """``"dense"``, ``"kronecker"``, ``"statespace"`` or ``"lowrank"``. ``repr(gp)`` says why."""
         return self.choice.solver.name
 
+    @property
+    def approximation(self) -> Approximation | None:
+        """The `Hilbert` or `Inducing` in use, with every size filled in. None if the solver is exact."""
+        request = self.process.request
+        return request if isinstance(request, Approximation) else None
+
+    @property
+    def summary(self) -> Summary | None:
+        """All that the model knows of Dask data. `marginal_likelihood` takes it in place of them."""
+        return getattr(self.process, "summary", None)
+
+    def check_approximation(self, idata: Any = None, Xnew: Any = None) -> Check | None:
+        """Judge the approximation, and name one that would do if it does not. None if the solver is exact.
+
+        Predictions and `compute_log_likelihood` run this check themselves, and warn if it fails.
+
+        Parameters
+        ----------
+        idata : xarray.DataTree or dict, optional
+            A trace or a point. Needed unless all hyperparameters are fixed.
+        Xnew : array_like, optional
+            Inputs at which you mean to predict.
+        """
+        process, evaluator = self.process, hyperparameters(self.process.graphs)
+        if self.review is None:
+            return None
+        point = idata is None or (isinstance(idata, Mapping) and not isinstance(idata, xr.DataTree | xr.Dataset))
+        draws = [at_point(evaluator, idata, self.model)] if point else Draws(evaluator, idata)
+        return self.review.check(draws, None if Xnew is None else process.form.read(Xnew, "Xnew")[1])
+
     def __repr__(self) -> str:
         head = f"{type(self).__name__}: {self.num_outputs} output(s), {self.num_components} component(s)"
         if self._process is None:
             return f"<{head}, no data yet>"
         solver, reason = self.choice
-        return f"<{head}, {len(solver.points):,} values. Solver {solver.name}: {reason}>"
+        count = int(self.summary.survey.count.sum()) if self.summary else len(solver.points)
+        return f"<{head}, {count:,} values. Solver {solver.name}: {reason}>"
 
     def __add__(self, other: object) -> "MultiOutputGP":
         if not isinstance(other, MultiOutputGP):
@@ -126,7 +164,7 @@ class MultiOutputGP(Predictive):
         self,
         name: str,
         X: Any,
-        y: Any,
+        y: Any = None,
         noise: Any = None,
         *,
         sigma: Any = None,
@@ -144,7 +182,8 @@ class MultiOutputGP(Predictive):
         name : str
         X, y : array_like or pm.Data
             Stacked: ``(N, d + 1)`` with the output index, and ``(N,)`` or ``(N, 1)``. Wide: ``(n,)`` or
-            ``(n, d)``, and ``(n, p)``. NaN in `y` is a missing value.
+            ``(n, d)``, and ``(n, p)``. NaN in `y` is a missing value. With ``solver=Hilbert()`` they may be Dask
+            arrays or frames, or `X` may be an earlier model's `summary`; the result is then a potential.
         noise, sigma : optional
             A standard deviation, one for each output, or a `pm.gp` covariance. `sigma` is another name for it.
         noise_cov : tensor_like, (p, p), optional
@@ -160,17 +199,26 @@ class MultiOutputGP(Predictive):
         if noise is not None and sigma is not None:
             raise ValueError("`noise` and `sigma` are two names for one argument: give only one.")
         noise = sigma if noise is None else noise
-        data = read_observed(self._declared, self._labels_in(model), X, y, yerr)
-        kwargs["dims"] = check_labels(name, data.form.shape(len(current_value(data.X))), model, kwargs)  # type: ignore[arg-type]
+        if is_summarised(X, y, yerr):
+            if kwargs:
+                raise TypeError(f"With Dask data there is no observed variable to take `{next(iter(kwargs))}`.")
+            require_summable(self._request, self._means)
+            data, source = read_summarised(self._declared, self._labels_in(model), X, y, yerr)
+        else:
+            data, source = read_observed(self._declared, self._labels_in(model), X, y, yerr), None
+            kwargs["dims"] = check_labels(name, data.form.shape(len(current_value(data.X))), model, kwargs)  # type: ignore[arg-type]
         mean, units = self._mean_and_units(data)
         reader = Reader(data.form, units)
         stated = read_noise(noise, noise_cov, reader)
         terms = reader.components(self._declared.components)
         if noise is None and noise_cov is None and yerr is None:
             stated = default_noise(name, units)
-        process = Process(data, mean, terms, stated, jitter, self._request)
-        choose(process.system, data.points, self._request)
-        variable = register(name, process, data.y, **kwargs)
+        process, self.review = approximate(Process(data, mean, terms, stated, jitter, self._request), source)
+        choose(process.system, data.points, process.request)
+        if source is None:
+            variable = register(name, process, data.y, **kwargs)
+        else:
+            variable = pm.Potential(name, process.log_density(data.y, lambda graph: graph))
         self.model, self.labels, self._process, self._name = model, data.labels, process, variable.name
         return variable
 
@@ -200,7 +248,11 @@ class MultiOutputGP(Predictive):
             raise TypeError(f"`prior` takes no argument `{next(iter(kwargs))}`.")
         mean = Mean([part for part in self._means if part is not None], data.form)
         terms = Reader(data.form, Units.standard(data.labels)).components(self._declared.components)
-        self._process, self._latent = add_latent(name, data, mean, terms, float(jitter), self._request, dims)
+        request = self._request
+        if isinstance(request, Approximation):
+            self.review = Review(request, System(terms, self.num_outputs), data)
+            request = self.review.approximation
+        self._process, self._latent = add_latent(name, data, mean, terms, float(jitter), request, dims)
         self.model, self.labels, self._name = model, data.labels, model.name_for(name)
         return self._process.data.y
 
@@ -226,7 +278,10 @@ class MultiOutputGP(Predictive):
         """
         if self._latent:
             raise ValueError("After `prior` the likelihood is your own: use `pm.compute_log_likelihood`.")
-        values = LeaveOut(self.process, idata, leave_out).log_likelihood(self._name, progressbar)
+        leaving = LeaveOut(self.process, idata, leave_out)
+        if self.review:
+            self.review(leaving.draws, None)
+        values = leaving.log_likelihood(self._name, progressbar)
         others = idata["log_likelihood"].to_dataset() if "log_likelihood" in idata.children else xr.Dataset()
         others = others.drop_vars([self._name, values.dims[-1]], errors="ignore")
         idata["log_likelihood"] = others.assign({self._name: values})
@@ -256,4 +311,6 @@ class MultiOutputGP(Predictive):
         known, default = current_value(Mean(given, data.form)(rows)), len(given) < len(self._means)
         values = (np.ravel(current_value(data.y)) - (0.0 if known is None else known))[cell]  # type: ignore[arg-type]
         units = Units.measure(data.labels, data.points, values, default or known is None)
+        if data.survey is not None:
+            units = whole_units(units, data.survey, Mean(given, data.form), default or known is None)
         return Mean([*given, pt.constant(units.level)] if default else given, data.form), units

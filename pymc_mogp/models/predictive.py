@@ -2,7 +2,7 @@
 
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -45,8 +45,9 @@ class Query(ABC):
 
 
 class _Conditional(Law):
-    def __init__(self, query: Query, X: Variable, jitter: float | None) -> None:
-        self.query, self.X, self.jitter = query, X, jitter
+    def __init__(self, query: Query, X: Variable, jitter: float | None, review: Callable | None) -> None:
+        self.query, self.X, self.jitter, self.review = query, X, jitter, review
+        self.reviewed: np.ndarray | None = None
         self.trailing, self.graphs = query.form.shape(0)[1:], [*query.graphs, X]
 
     def log_density(self, value: Variable, bind: Bind) -> Variable:
@@ -55,7 +56,11 @@ class _Conditional(Law):
         return pm.logp(pm.MvNormal.dist(mean, covariance + pt.diag(jitter)), value.ravel())
 
     def draw(self, at: At, rng: np.random.Generator) -> np.ndarray:
-        draw = self.query.draw(at, at.value(self.X), rng)
+        X = at.value(self.X)
+        if self.review and not np.array_equal(X, self.reviewed):  # type: ignore[arg-type]
+            self.review([at], X)
+            self.reviewed = X.copy()
+        draw = self.query.draw(at, X, rng)
         return draw + np.sqrt(self.jitter) * rng.standard_normal(len(draw)) if self.jitter else draw
 
     def centre(self, at: At) -> np.ndarray:
@@ -69,6 +74,8 @@ class Predictive(ABC):
     """The outputs' labels."""
     model: pm.Model | None = None
     """The model that holds the data."""
+    review: Any = None
+    """For an approximation, ``review(draws, Xnew)`` raises or warns if it is not good enough for them."""
 
     @abstractmethod
     def query(self, pred_noise: bool, component: int | None) -> Query:
@@ -108,7 +115,7 @@ class Predictive(ABC):
             ``(M,)`` in stacked form, ``(m, p)`` in wide form.
         """
         query = self.query(pred_noise, component)
-        return register(name, _Conditional(query, query.form.read(Xnew, "Xnew")[0], jitter), **kwargs)
+        return register(name, _Conditional(query, query.form.read(Xnew, "Xnew")[0], jitter, self.review), **kwargs)
 
     def predict(
         self,
@@ -140,6 +147,8 @@ class Predictive(ABC):
         query = self.query(pred_noise, component)
         at, (_, X) = at_point(hyperparameters(query.graphs), point, self.model), query.form.read(Xnew, "Xnew")
         shape = query.form.shape(len(X))
+        if self.review:
+            self.review([at], X)
         if not diag:
             cells = int(np.prod(shape))
             reserve(40.0 * cells**2, f"The covariance of {cells:,} values", "Pass diag=True for their variances.")
@@ -152,6 +161,8 @@ class Predictive(ABC):
         """Yield each draw's means and variances, ``(draws, cells)``, for one chunk of `Xnew` after another."""
         query = self.query(pred_noise, component)
         draws, (_, X) = Draws(hyperparameters(query.graphs), idata), query.form.read(Xnew, "Xnew")
+        if self.review:
+            self.review(draws, X)
         width = int(np.prod(query.form.shape(1)))
         length = max(min(_HELD // len(draws), _CELLS) // width, 1)
         chunks = [X[start : start + length] for start in range(0, len(X), length)]

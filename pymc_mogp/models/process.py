@@ -26,8 +26,9 @@ class State(NamedTuple):
     """The training problem at one value of the hyperparameters."""
 
     solver: Solver
-    residual: np.ndarray
-    extra: np.ndarray
+    residual: Any
+    """One for each point; or their sums, for the low-rank solver."""
+    extra: Any
 
 
 class Process(Law):
@@ -38,7 +39,7 @@ class Process(Law):
     ) -> None:
         self.data, self.mean, self.terms, self.noise, self.request = data, mean, terms, noise, request
         self.form, self.X, self.trailing = data.form, data.X, data.form.shape(0)[1:]
-        variances = jitter + (0.0 if noise.variances is None else noise.variances)
+        self.jitter, variances = jitter, jitter + (0.0 if noise.variances is None else noise.variances)
         everything, known = [*terms, *noise.terms], data.yerr is not None
         self.system = System(everything, self.form.outputs, variances, noise.covariance, known)
         row, groups = (
@@ -54,9 +55,19 @@ class Process(Law):
         self.graphs += [data.yerr] if known else []
         self._prepare, self._cells = Memo(self._solver), Memo(self._all_cells)
 
+    @property
+    def validity(self) -> Variable:
+        """0 where every matrix among the outputs is a covariance, and else −inf."""
+        matrices = [term.B for term in self.system.terms] + [self.system.noise_cov]
+        return log_indicator([matrix for matrix in dict.fromkeys(matrices) if matrix is not None])
+
+    def tensors(self, y: Variable, bind: Bind = lambda graph: graph) -> list[Variable]:
+        """Return the bound `X`, then `y`, then any bound `yerr`."""
+        return [bind(self.X), y, *([] if self.data.yerr is None else [bind(self.data.yerr)])]
+
     def layout(self, y: Variable, bind: Bind) -> Layout:
         """Return the points for the bound data, with `y` in place of the observed values."""
-        tensors = [bind(self.X), y, *([] if self.data.yerr is None else [bind(self.data.yerr)])]
+        tensors = self.tensors(y, bind)
         X, values, *errors = map(current_value, tensors)
         if X is None:
             raise ValueError("`X` must be an array or `pm.Data`; it may not depend on random variables.")
@@ -71,28 +82,26 @@ class Process(Law):
         return rows[cell], (y.ravel() - self.mean(rows))[cell], extra
 
     def log_density(self, value: Variable, bind: Bind) -> Variable:
-        layout, system = self.layout(value, bind), self.system
-        solver = choose(system, layout.points, self.request).solver
-        matrices = [term.B for term in system.terms if term.B is not None] + [system.noise_cov]
-        valid = log_indicator([matrix for matrix in dict.fromkeys(matrices) if matrix is not None])
-        return solver.log_density(layout, *self.training(value, layout)[1:]) + valid
+        layout = self.layout(value, bind)
+        solver = choose(self.system, layout.points, self.request).solver
+        return solver.log_density(layout, *self.training(value, layout)[1:]) + self.validity
 
     def state(self, at: At) -> State:
         """Return the solver and the numbers that it conditions on."""
         y, errors = at.value(self.data.y), [] if self.data.yerr is None else [at.value(self.data.yerr)]
         solver, rows = self._prepare(at.value(self.X), np.where(np.isfinite(y), 0.0, y), *errors)
         cell = solver.points.cell
-        return State(solver, (y.ravel() - at(self.mean, rows))[cell], self._extra(at, rows[cell], cell))
+        return State(solver, (y.ravel() - self.mean.at(at, rows))[cell], self._extra(at, rows[cell], cell))
 
     def draw(self, at: At, rng: np.random.Generator) -> np.ndarray:
         solver, rows = self._cells(at.value(self.X))
         points = solver.points
         # Where a value is missing its error bar may be too, and then the draw is NaN.
         noise = draw_noise(at, self.system, points, self._extra(at, points.rows, points.cell), rng)
-        return at(self.mean, rows) + points.in_cell_order(solver.draw(at, self.system.groups, points, rng) + noise)
+        return self.mean.at(at, rows) + points.in_cell_order(solver.draw(at, self.system.groups, points, rng) + noise)
 
     def centre(self, at: At) -> np.ndarray:
-        return at(self.mean, self.form.rows(at.value(self.X), "X"))
+        return self.mean.at(at, self.form.rows(at.value(self.X), "X"))
 
     def _extra(self, at: At, rows: np.ndarray, cell: np.ndarray) -> np.ndarray:
         extra = at(self.system.extra, rows) if self.system.uneven_white else np.zeros(len(cell))

@@ -1,0 +1,1 @@
+"""Approximate solving through ``M`` features whose weights are integrated out."""

@@ -1,0 +1,190 @@
+"""`Inducing`: features that are whitened covariances with the function's values at chosen inputs."""
+
+from collections.abc import Sequence
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pytensor.tensor as pt
+from pymc.gp import cov
+from pytensor.graph import Variable
+
+from pymc_mogp.backends.evaluate import At
+from pymc_mogp.backends.native import Native
+from pymc_mogp.solvers.lowrank.approximation import (
+    TOLERANCE,
+    Approximation,
+    Check,
+    Problem,
+    prior_draws,
+    require_independent_noise,
+)
+from pymc_mogp.solvers.lowrank.conditioned import Reader
+from pymc_mogp.solvers.lowrank.features import Features
+from pymc_mogp.solvers.lowrank.products import inverse_root
+from pymc_mogp.solvers.lowrank.regression import Prior
+from pymc_mogp.solvers.lowrank.spectrum import Direction
+from pymc_mogp.solvers.lowrank.totals import Reducer
+from pymc_mogp.structure.arrays import as_numbers, refuse
+from pymc_mogp.structure.points import sort_points
+from pymc_mogp.structure.system import Group, Selection, System, covariance, variance_at
+
+_CANDIDATES = 20_000  # inputs among which points are placed
+_SAMPLE = 512  # values at which the check measures
+_MOST = 2048  # features that the check tries
+
+
+def whitener(K: np.ndarray) -> np.ndarray:
+    """Return ``W``, given the covariance `K` of the inducing values. The features ``K(X, Z) @ W`` have unit weights."""
+    [W] = Native(inverse_root)(np.asarray(K, float))
+    if not np.isfinite(W).all():
+        raise np.linalg.LinAlgError(
+            "The kernel is not positive definite at these parameter values."
+        )
+    return W
+
+
+def spread_out(X: np.ndarray, count: int) -> np.ndarray:
+    """Return up to `count` distinct rows of `X`, by number: the most central, then always the farthest from the rest."""
+    rows = np.random.default_rng(0).permutation(len(X))[: max(_CANDIDATES, 4 * count)]
+    rows = np.union1d(rows, [X.argmin(axis=0), X.argmax(axis=0)])
+    columns = np.ascontiguousarray((X[rows] - X[rows].mean(axis=0)).T)
+    chosen, nearest = [np.square(columns).sum(axis=0).argmin()], np.full(len(rows), np.inf)
+    while len(chosen) < count:
+        np.minimum(nearest, np.square(columns - columns[:, chosen[-1], None]).sum(axis=0), out=nearest)
+        if nearest[farthest := nearest.argmax()] == 0:
+            break
+        chosen.append(farthest)
+    return rows[chosen]
+
+
+class _Covariances(Features):
+    """Each group has inducing values at `Z`, for every output. If a kernel reads the index, the groups' sum has."""
+
+    remainder = True
+
+    def __init__(self, system: System, Z: np.ndarray) -> None:
+        self.system, self.count, p = system, len(Z), system.outputs
+        self.per_row = any(group.per_row for group in system.groups)
+        self.Z = np.column_stack([np.repeat(Z, p, axis=0), np.tile(np.arange(p), len(Z))]) if self.per_row else Z
+        parts = 1 if self.per_row else len(system.groups)
+        self.size = parts * len(self.Z)
+        self.spans = np.split(np.arange(self.size), parts)
+
+    def describe(self) -> str:
+        return f"approximate, on {self.count:,} inducing points"
+
+    def prior(self, components: Selection | None = None) -> Prior:
+        B = pt.constant(np.ones((1, 1, 1))) if self.per_row else pt.stack([group.B for group in self.system.groups])
+        return Prior(pt.constant(np.repeat(np.eye(len(self.spans)), len(self.Z), axis=1)), B)
+
+    def graph(self, X: Variable) -> tuple[Variable, Any]:
+        return self._cross(X, None), self._among()
+
+    def reducer_at(self, at: At, components: Selection | None = None) -> Reducer:
+        W = whitener(at(self._among))
+        return Reducer(lambda X: at(self._cross, X, components) @ W, self.size)
+
+    def _blocks(self, X: Variable, components: Selection | None) -> list[Variable]:
+        Z, system = pt.constant(self.Z), self.system
+        if self.per_row:
+            return [covariance(system.groups if components is None else system.select(components), X, Z)]
+        own = [(g, tuple(t for t in g.terms if components is None or t.component in components)) for g in system.groups]
+        zeros = pt.zeros((X.shape[0], len(self.Z)), "float64")
+        return [Group(group.B, None, terms).between(X, Z) if terms else zeros for group, terms in own]
+
+    def _cross(self, X: Variable, components: Selection | None) -> Variable:
+        return pt.concatenate(self._blocks(X, components), axis=1)
+
+    def _among(self) -> Variable:
+        K, m = pt.zeros((self.size, self.size), "float64"), len(self.Z)
+        for g, block in enumerate(self._blocks(pt.constant(self.Z), None)):
+            K = K[g * m : (g + 1) * m, g * m : (g + 1) * m].set(block)
+        return K
+
+
+class Inducing(Approximation):
+    """Approximate any kernel through its values at a few inputs, with Titsias's lower bound as the log density.
+
+    Parameters
+    ----------
+    Z : int or array_like, (m, d)
+        The inducing inputs, or how many to spread among the training inputs. Every output has a value at each.
+    """
+
+    def __init__(self, Z: Any) -> None:
+        self.names = list(Z.columns) if isinstance(Z, pd.DataFrame) else None
+        self.Z: Any = int(Z) if isinstance(Z, Integral) else as_numbers(Z, "Z")
+        if Z < 1 if isinstance(self.Z, int) else self.Z.ndim not in (1, 2) or not self.Z.size:
+            raise ValueError(f"`Z` must be a positive whole number or an array of inputs, not {Z!r}.")
+        if not isinstance(self.Z, int):
+            refuse(~np.isfinite(self.Z), self.Z, "`Z` must be finite")
+
+    def __repr__(self) -> str:
+        return f"Inducing({self.Z if isinstance(self.Z, int) else f'<{len(self.Z):,} points>'})"
+
+    def settings(self) -> dict[str, Any]:
+        return {"Z": self.Z}
+
+    def features(self, system: System) -> Features:
+        return _Covariances(system, self.Z)
+
+    def settle(self, problem: Problem) -> "Inducing":
+        require_independent_noise(problem.system)
+        form, inputs = problem.form, problem.points.inputs
+        if isinstance(self.Z, int):
+            return Inducing(inputs if len(inputs) <= self.Z else inputs[spread_out(inputs * _metric(problem), self.Z)])
+        Z = self.Z.reshape(len(self.Z), -1)
+        if self.names and form.names and set(self.names) <= set(form.names):
+            Z = Z[:, [self.names.index(name) for name in form.names if name in self.names]]
+        if form.indexed and Z.shape[1] == form.columns + 1:
+            Z = form.split(Z, "Z")[0]
+        if Z.shape[1] != form.columns:
+            raise ValueError(f"`Z` must have the {form.columns} input column(s) of `X`; its shape is {self.Z.shape}.")
+        return Inducing(Z[np.sort(np.unique(Z, axis=0, return_index=True)[1])])
+
+    def check(self, problem: Problem, draws: Sequence[At], new: np.ndarray | None) -> Check:
+        errors = self._errors(problem, draws)
+        error = float(np.quantile(errors, 0.9))
+        accuracy = f"predictive means are off by about {error:.1%} of the output's sd"
+        if error <= TOLERANCE:
+            return Check(True, error, f"{self!r} suits the length scales: {accuracy}.", self)
+        count, per_point, worst = len(self.Z), self.features(problem.system).size // len(self.Z), np.argmax(errors)
+        found, inputs = False, problem.points.inputs
+        scaled = inputs * _metric(problem)
+        while not found and count * per_point < _MOST:
+            count = min(int(1.5 * count) + 1, len(inputs))
+            trial = Inducing(inputs[spread_out(scaled, count)])
+            found = count == len(inputs) or trial._errors(problem, [draws[worst]])[0] <= TOLERANCE / 2
+        enough = Inducing(count if found else min(2 * count, len(inputs)))
+        remedy = f"{enough!r} would do" if found else f"It takes more than {count:,} points: try {enough!r}"
+        return Check(False, error, f"{self!r} is too coarse for the length scales: {accuracy}. {remedy}.", enough)
+
+    def _errors(self, problem: Problem, draws: Sequence[At]) -> list[float]:
+        """Estimate the part of the remainder that the data could have recovered, as for a basis."""
+        points, system, features = problem.points, problem.system, self.features(problem.system)
+        rows = points.rows[np.random.default_rng(0).choice(len(points), min(len(points), _SAMPLE), replace=False)]
+        sample = sort_points(rows[:, :-1], rows[:, -1].astype(np.int32), np.arange(len(rows)), None)
+        average = np.eye(system.outputs)[:, sample.output]
+        average /= np.maximum(average.sum(axis=1, keepdims=True), 1)
+        errors = []
+        for at in draws:
+            left = np.maximum(average @ Reader(features, at, None).remainder(sample), 0.0)
+            signal = average @ variance_at(at, system.groups, sample)
+            noise = problem.noise(at.value(system.variances), signal)
+            seen = (problem.survey.count * left / noise).sum() / len(self.Z)
+            errors.append(np.sqrt((left / (signal + noise)).max() * seen / (1 + seen)))
+        return errors
+
+
+def _metric(problem: Problem) -> np.ndarray:
+    """Return one over each column's shortest typical length scale, or over its range where it has none."""
+    factors = [factor for group in problem.system.groups for factor in group.factors]
+    plain = [f for f in factors if f.stationary and isinstance(f.kernel, cov.Stationary)]
+    directions = [d for f in plain for place in range(len(f.active)) if not (d := Direction(f, place)).periodic]
+    lengths, ranges = [direction.length for direction in directions], np.ptp(problem.survey.extent, axis=1)
+    medians = np.median([[at.value(length) for length in lengths] for at in prior_draws(lengths)], axis=0)
+    metric = np.zeros(len(ranges))
+    np.maximum.at(metric, np.array([d.column for d in directions], int), 1 / np.abs(medians))
+    return np.where(metric > 0, metric, 1 / np.where(ranges > 0, ranges, 1.0))

@@ -1,0 +1,130 @@
+"""Weighted products of features that depend on the hyperparameters, as one Op with a closed-form gradient."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.graph import Variable
+
+from pymc_mogp.backends.lapack import factorise, finite, fortran, product, product_transposed
+from pymc_mogp.backends.native import Native, inner
+from pymc_mogp.backends.ops import Mapping, Result
+
+JITTER = 1e-10
+"""The share by which the variances of inducing values grow. They stay jointly normal, so the bound stays one."""
+
+_ROWS = 256  # at a time, to stay in the processor's cache
+
+
+@inner
+def _inverse_root(K: np.ndarray) -> np.ndarray:
+    """Return the upper triangular ``W`` with ``Wᵀ K W = I``, or NaN."""
+    m = len(K)
+    U, W = K.copy(), np.zeros((m, m))
+    for i in range(m):
+        U[i, i] = 1.0 if U[i, i] == 0.0 else U[i, i] * (1.0 + JITTER)  # a value that is always zero: any pivot will do
+        W[i, i] = 1.0
+    if m:
+        fortran("dtrsm", "L", "L", "N", "N", m, m, 1.0 if finite(factorise(U)) else np.nan, U, m, W, m)
+    return W
+
+
+def inverse_root() -> Callable:
+    """Return the routine for ``W``."""
+
+    def inverse_root(K: np.ndarray) -> tuple:
+        return (_inverse_root(K),)
+
+    return inverse_root
+
+
+def _products() -> Callable:
+    def products(
+        raw: np.ndarray, K: np.ndarray, weight: np.ndarray, targets: np.ndarray, row: np.ndarray, bounds: np.ndarray
+    ) -> tuple:
+        M, (N, T) = raw.shape[1], targets.shape
+        W, scaled, sums = _inverse_root(K), np.empty((N, M + T)), np.zeros((len(bounds) - 1, M + T, M + T))
+        for k in range(len(sums)):
+            for start in range(bounds[k], bounds[k + 1], _ROWS):
+                count = min(_ROWS, bounds[k + 1] - start)
+                for i in range(start, start + count):
+                    root, source, target = np.sqrt(weight[i]), raw[row[i]], scaled[i]
+                    for j in range(M):
+                        target[j] = root * source[j]
+                    for t in range(T):
+                        target[M + t] = root * targets[i, t]
+                if len(W):
+                    fortran("dtrmm", "L", "L", "N", "N", M, count, 1.0, W, M, scaled[start], M + T)
+                fortran("dsyrk", "L", "N", M + T, count, 1.0, scaled[start], M + T, 1.0, sums[k], M + T)
+            for i in range(M + T):
+                for j in range(i):
+                    sums[k, i, j] = sums[k, j, i]
+        return sums.copy(), sums, scaled, W
+
+    return products
+
+
+def _reverse() -> Callable:
+    def reverse(
+        raw: np.ndarray,
+        K: np.ndarray,
+        weight: np.ndarray,
+        targets: np.ndarray,
+        row: np.ndarray,
+        bounds: np.ndarray,
+        sums: np.ndarray,
+        scaled: np.ndarray,
+        W: np.ndarray,
+        dsums: np.ndarray,
+    ) -> tuple:
+        M, (N, T), m = raw.shape[1], targets.shape, len(W)
+        draw, dweight, dtargets = np.zeros(raw.shape), np.empty(N), np.empty((N, T))
+        D, moment = np.empty((M + T, M + T)), np.zeros((m, m))
+        for k in range(len(sums)):
+            for i in range(M + T):
+                for j in range(M + T):
+                    D[i, j] = dsums[k, i, j] + dsums[k, j, i]
+            if m:  # moment += Φᵀ dΦ; then D leads from whitened features to the gradient in raw ones
+                fortran("dgemm", "N", "N", m, m, M + T, 1.0, D, M + T, sums[k], M + T, 1.0, moment, m)
+                fortran("dtrmm", "L", "L", "T", "N", m, M + T, 1.0, W, m, D, M + T)
+            for start in range(bounds[k], bounds[k + 1], _ROWS):
+                pulled = product(scaled[start : min(start + _ROWS, bounds[k + 1])], D)
+                for i in range(start, start + len(pulled)):
+                    root, own, source, target, total = (
+                        np.sqrt(weight[i]),
+                        pulled[i - start],
+                        raw[row[i]],
+                        draw[row[i]],
+                        0.0,
+                    )
+                    for j in range(M):
+                        target[j] += root * own[j]
+                        total += own[j] * source[j]
+                    for t in range(T):
+                        dtargets[i, t] = root * own[M + t]
+                        total += own[M + t] * targets[i, t]
+                    dweight[i] = 0.5 * total / root
+        # dK = −W H Wᵀ, where H is the upper triangle of Φᵀ dΦ with half of its diagonal.
+        for i in range(m):
+            for j in range(m):
+                moment[i, j] *= -1.0 if j > i else -0.5 if j == i else 0.0
+        dK = product(W, product_transposed(moment, W)) if m else moment
+        for i in range(m):
+            dK[i, i] *= 1.0 + JITTER
+        return draw, dK, dweight, dtargets
+
+    return reverse
+
+
+def products(
+    raw: Variable, K: Variable, weight: Variable, targets: Variable, row: Any, bounds: Any, shape: tuple[int, int]
+) -> Variable:
+    """Return ``Σ_i weight[i] v_i v_iᵀ`` for each stretch of rows between `bounds`, ``(stretches, M + T, M + T)``.
+
+    ``v_i`` is ``raw[row[i]] @ W`` and then ``targets[i]``, where ``W`` whitens `K`, unless that is empty.
+    `shape` is ``(stretches, M + T)``.
+    """
+    sums, tensors = Result((*shape, shape[1])), [pt.as_tensor(x).astype("float64") for x in (raw, K, weight, targets)]
+    results = [sums, sums, Result(((2, 0), shape[1])), Result.like(1, tensors[1])]
+    return Mapping(Native(_products), Native(_reverse), results, 4)(*tensors, row, bounds)[0]

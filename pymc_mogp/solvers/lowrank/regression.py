@@ -1,0 +1,130 @@
+"""Regression on ``M`` features for ``p`` outputs, from sums over the data, in NumPy."""
+
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.linalg import solve_triangular
+
+from pymc_mogp.backends.native import Native
+from pymc_mogp.solvers.factor import Cholesky
+from pymc_mogp.solvers.lowrank import evidence as routines
+
+
+class Sums(NamedTuple):
+    """All that the regression needs of the data. ``R`` independent replicates share the inputs and the prior."""
+
+    gram: Any
+    """``ΦᵀΦ`` for each output, ``(p, M, M)``, or ``(1, M, M)`` if they share it."""
+    cross: Any
+    """``Φᵀy``, ``(R, p, M)``."""
+    squares: Any
+    """``yᵀy`` over all replicates, ``(p,)``."""
+    count: Any
+    """The values in all replicates, ``(p,)``."""
+
+    @classmethod
+    def of(cls, features: np.ndarray, Y: np.ndarray) -> "Sums":
+        """Return the sums for one output, given `features`, ``(n, M)``, and `Y`, ``(n,)`` or ``(n, R)``."""
+        cross = np.atleast_2d(Y.T @ features)[:, None]
+        return cls((features.T @ features)[None], cross, np.array([np.vdot(Y, Y)]), np.array([float(Y.size)]))
+
+
+class Prior(NamedTuple):
+    """Feature ``j`` has one weight an output, with covariance ``Σ_g spectra[g, j] B[g]``."""
+
+    spectra: Any
+    """``(G, M)``."""
+    B: Any
+    """``(G, p, p)``."""
+
+    @classmethod
+    def of(cls, spectrum: np.ndarray) -> "Prior":
+        """Return the prior for one output, given each weight's variance."""
+        return cls(spectrum[None], np.ones((1, 1, 1)))
+
+    @property
+    def matrices(self) -> np.ndarray:
+        """Each feature's covariance among the outputs, ``(p, p, M)``."""
+        return np.tensordot(self.B, self.spectra, (0, 0))
+
+
+class Evidence(NamedTuple):
+    """The log density of the data, and its gradient in each argument."""
+
+    value: float
+    spectra: np.ndarray
+    B: np.ndarray
+    variances: np.ndarray
+
+
+def _floats(*arrays: Any) -> list[np.ndarray]:
+    return [np.atleast_1d(np.asarray(array, float)) for array in arrays]
+
+
+def evidence(sums: Sums, prior: Prior, variances: Any) -> Evidence:
+    """Return the log density with the weights integrated out, for noise `variances`, ``(p,)``; −inf on failure."""
+    value, *gradients = Native(routines.evidence)(*_floats(*prior, variances, *sums))
+    return Evidence(float(value), *gradients[:3])
+
+
+def draw_weights(matrices: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Draw weights, ``(p, M)``, given each feature's covariance, ``(p, p, M)``."""
+    scale = np.sqrt(np.abs(matrices.diagonal())) + 1e-150
+    values, vectors = np.linalg.eigh(matrices.T / scale[:, :, None] / scale[:, None, :])
+    normals = np.sqrt(np.maximum(values, 0.0)) * rng.standard_normal(values.shape)
+    return np.einsum("joa,ja->oj", vectors, normals) * scale.T
+
+
+class Posterior:
+    """The weights given the data. With `part`, a summand of `prior`, the methods describe that summand's weights."""
+
+    def __init__(self, sums: Sums, prior: Prior, variances: Any, part: Prior | None = None) -> None:
+        arrays = _floats(*prior, variances, sums.gram)
+        self.kept, F, inverse, blocks = Native(routines.precision)(*arrays)
+        self.factors = [Cholesky(block.T) for block in blocks]
+        self.whole, self.matrices = part is None, (prior if part is None else part).matrices
+        # The covariance of the whitened weights with those of `part`, (latent, output, feature kept).
+        self.loadings = F if part is None else np.einsum("abj,boj->aoj", inverse, self.matrices[..., self.kept])
+        pull = np.einsum("aoj,roj->ajr", F, sums.cross[..., self.kept] / arrays[2][:, None])
+        self.latent = self._by_block(Cholesky.solve, pull)
+
+    def mean(self) -> np.ndarray:
+        """Return the mean, ``(R, p, M)``."""
+        return self._weights(self.latent)
+
+    def covariance(self, output: int = 0, other: int = 0) -> np.ndarray:
+        """Return the covariance of one output's weights with another's, ``(M, M)``."""
+        left, right, m = self.loadings[:, output], self.loadings[:, other], len(self.kept)
+        width, block = len(left) // len(self.factors), np.diag(-np.einsum("aj,aj->j", left, right))
+        for a in np.flatnonzero(left.any(axis=1)):
+            start, rows = a - a % width, self._inverses[a // width].reshape(width, m, width, m)[a % width]
+            block += left[a, :, None] * np.einsum("ibj,bj->ij", rows, right[start : start + width])
+        covariance = np.diag(self.matrices[output, other])
+        covariance[np.ix_(self.kept, self.kept)] += block
+        return covariance
+
+    def draw(self, rng: np.random.Generator) -> np.ndarray:
+        """Return a draw, ``(R, p, M)``."""
+
+        def colour(factor: Cholesky, z: np.ndarray) -> np.ndarray:
+            return solve_triangular(factor.L, z, trans="T", lower=True, check_finite=False)
+
+        weights = self._weights(self.latent + self._by_block(colour, rng.standard_normal(self.latent.shape)))
+        free = self.matrices.copy()  # the covariance given the whitened weights
+        free[..., self.kept] -= np.einsum("aoj,abj->obj", self.loadings, self.loadings)
+        free[..., self.kept] *= not self.whole
+        return weights + np.array([draw_weights(free, rng) for _ in weights])
+
+    @cached_property
+    def _inverses(self) -> list[np.ndarray]:
+        return [factor.inverse() for factor in self.factors]
+
+    def _by_block(self, function: Any, columns: np.ndarray) -> np.ndarray:
+        parts = columns.reshape(len(self.factors), -1, columns.shape[-1])
+        return np.reshape([function(*pair) for pair in zip(self.factors, parts, strict=True)], columns.shape)
+
+    def _weights(self, latent: np.ndarray) -> np.ndarray:
+        weights = np.zeros((latent.shape[-1], *self.matrices.shape[1:]))
+        weights[..., self.kept] = np.einsum("aoj,ajr->roj", self.loadings, latent)
+        return weights

@@ -1,0 +1,184 @@
+"""The `Solver` over any kind of `Features`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.graph import Variable
+
+from pymc_mogp.backends.evaluate import At, is_constant
+from pymc_mogp.backends.native import Native
+from pymc_mogp.backends.ops import log_density
+from pymc_mogp.solvers.base import Normals, Solver, reserve
+from pymc_mogp.solvers.latent import mix
+from pymc_mogp.solvers.lowrank.conditioned import Reader, Regression, Summed
+from pymc_mogp.solvers.lowrank.evidence import evidence
+from pymc_mogp.solvers.lowrank.features import Features
+from pymc_mogp.solvers.lowrank.products import products
+from pymc_mogp.solvers.lowrank.regression import Prior, Sums, draw_weights
+from pymc_mogp.structure.layout import Layout
+from pymc_mogp.structure.points import Points
+from pymc_mogp.structure.system import Group, Selection, System, variance
+
+
+def weight_space_cost(size: int, channels: int, separable: bool) -> float:
+    """Estimate the seconds of the evidence and its gradient for `size` features."""
+    blocks, order = (channels, size) if separable else (1, channels * size)
+    return 2e-5 + blocks * (2e-11 * order**3 + 2e-9 * order**2) + 2e-9 * (channels * size) ** 2
+
+
+def fixed_weights(system: System) -> bool:
+    """Say whether the noise of an output's values keeps its proportions, whatever the hyperparameters."""
+    return not system.uneven or (not system.uneven_white and is_constant(system.variances))
+
+
+def evidence_graph(sums: Sums, prior: Prior, variances: Any) -> Variable:
+    """Return `regression.evidence` as a graph."""
+    return log_density(Native(evidence), [*prior, variances, *sums[:3]], [pt.as_tensor(sums.count).astype("float64")])
+
+
+class LowRank(Solver):
+    """``O(p³M³)`` time, plus ``O(N M²)`` unless the sums over the data are fixed."""
+
+    name = "lowrank"
+
+    def __init__(self, system: System, points: Points, features: Features) -> None:
+        super().__init__(system, points)
+        self.features = features
+
+    @property
+    def complete(self) -> bool:
+        """Whether all outputs have the same Gram matrix."""
+        whole = len(self.points) == (self.points.site[-1] + 1) * self.system.outputs
+        return bool(whole) and not self.system.uneven and not self.features.per_row
+
+    def describe(self) -> str:
+        return self.features.describe()
+
+    def cost(self) -> float:
+        M, separable = self.features.size, self.complete and len(self.system.groups) == 1
+        return weight_space_cost(M, self.features.channels, separable) + self._rows() * M * (2e-8 + 1e-10 * M)
+
+    def memory(self) -> float:
+        M, p = self.features.size, self.features.channels
+        blocks = 1 if self.complete and len(self.system.groups) == 1 else p
+        return 8.0 * M**2 * p * (3 * blocks + 5) + 64.0 * self._rows() * M
+
+    def latent_cost(self) -> float:
+        return 1e-5 + 2e-9 * self.latent_memory() / 8
+
+    def latent_memory(self) -> float:
+        rows = len(self.points if self.features.per_row else self.points.inputs)
+        return (16.0 if self.features.reducer else 64.0) * rows * self.features.size
+
+    def log_density(self, layout: Layout, residual: Variable, extra: Variable) -> Variable:
+        system, features = self.system, self.features
+        [output], prior = layout.derive(lambda points: [points.output]), features.prior()
+        weight, variances, logp = pt.ones_like(residual), system.variances, 0.0
+        if system.uneven or features.per_row:
+            weight, variances = 1.0 / (system.variances[output] + extra), np.ones(features.channels)
+            logp += pt.log(weight).sum() / 2
+        sums = self._sums(layout, residual, weight)
+        if features.remainder:
+            [rows] = layout.derive(lambda points: [points.rows])
+            exact = variance(system.groups, pt.specify_shape(rows, (None, self.points.inputs.shape[1] + 1)))
+            captured = pt.dot(pt.diagonal(sums.gram, axis1=1, axis2=2), prior.spectra.T)
+            logp += (captured.T * pt.diagonal(prior.B, axis1=1, axis2=2) / variances).sum() / 2
+            logp -= (exact / (system.variances[output] + extra)).sum() / 2
+        logp += evidence_graph(sums, prior, variances)
+        return pt.switch(pt.isnan(logp), -np.inf, logp)
+
+    def condition(self, at: At, residual: np.ndarray | Summed, extra: Any) -> Regression:
+        if isinstance(residual, Summed):
+            return Regression(self.features, self.points, at, residual)
+        features, points = self.features, self.points
+        noise, reducer = at.value(self.system.variances)[points.output] + extra, features.reducer_at(at)
+        variances, channel = np.ones(features.channels), points.output % features.channels
+        if not (self.system.uneven or features.per_row):
+            variances = at.value(self.system.variances)
+        features.require(points.inputs, "X")
+        X = points.rows if features.per_row else points.rows[:, :-1]
+        packed = reducer.pack(X, channel, variances[channel] / noise, residual[:, None], features.channels)
+        sums = reducer.unpack(packed, 1).sums(np.ones((features.channels, 1)))
+        return Regression(features, points, at, Summed(sums, variances, lambda: (residual, extra)))
+
+    def latent(self, layout: Layout, normals: Normals, jitter: float) -> Variable:
+        features, p = self.features, self.features.channels
+        (spectra, B), (raw, K) = features.prior(), self._raw(layout)
+        ends = np.cumsum([0, *map(len, features.spans)])
+        Z, weights = normals((p, int(ends[-1]))), pt.zeros((features.size, p), "float64")
+        for g, span in enumerate(features.spans):
+            part = Z[:, ends[g] : ends[g + 1]] * pt.sqrt(spectra[g][span] + np.float64(1e-300))
+            weights = weights[span].inc(mix(B[g], part, p, jitter))
+        if features.remainder:
+            diagonal = pt.diag(K)
+            root = pt.linalg.cholesky(K + pt.diag(jitter * diagonal + pt.eq(diagonal, 0.0)))
+            weights = pt.linalg.solve_triangular(root.T, weights, lower=False)
+        [cells] = layout.derive(lambda points: [self._row(points).astype(np.int64) * p + points.output % p])
+        return pt.dot(raw, weights).ravel()[cells]
+
+    def draw(self, at: At, groups: Sequence[Group], points: Points, rng: np.random.Generator) -> np.ndarray:
+        if not groups:
+            return np.zeros(len(points))
+        reader = Reader(self.features, at, frozenset(term.component for group in groups for term in group.terms))
+        self.features.require(points.inputs, "X")
+        values = reader.values(draw_weights(reader.prior.matrices, rng), points)
+        if self.features.remainder:  # drawn independently, which gives each value its exact variance
+            values += np.sqrt(np.maximum(reader.remainder(points), 0.0)) * rng.standard_normal(len(points))
+        return values
+
+    def conditional_draw(
+        self, at: At, residual: Any, extra: Any, components: Selection, new: Points, rng: np.random.Generator
+    ) -> np.ndarray:
+        return self.condition(at, residual, extra).draw(components, new, rng)
+
+    def _rows(self) -> int:
+        """Return the rows of features that each gradient works through."""
+        if self.features.reducer and fixed_weights(self.system):
+            return 0
+        return len(self.points) // (self.system.outputs if self.complete else 1)
+
+    def _row(self, points: Points) -> np.ndarray:
+        return np.arange(len(points), dtype=np.int32) if self.features.per_row else points.position
+
+    def _raw(self, layout: Layout) -> tuple[Variable, Any]:
+        """Return `Features.graph` at the distinct inputs, or at every point."""
+        features, reducer = self.features, self.features.reducer
+        work = f"Holding {features.size:,} features of {len(self.points):,} values"
+        reserve(self.latent_memory(), work, "With constant or Linear means, `Hilbert` needs only their sums.")
+
+        def table(points: Points) -> list[np.ndarray]:
+            features.require(points.inputs, "X")
+            X = points.rows if features.per_row else points.inputs
+            return [reducer.features(X) if reducer else X]
+
+        [X] = layout.derive(table)
+        if reducer:
+            return pt.specify_shape(X, (None, features.size)), np.zeros((0, 0))
+        return features.graph(pt.specify_shape(X, (None, self.points.inputs.shape[1] + features.per_row)))
+
+    def _sums(self, layout: Layout, residual: Variable, weight: Variable) -> Sums:
+        features, M, p, (raw, K) = self.features, self.features.size, self.features.channels, self._raw(layout)
+        channel, count = layout.derive(lambda points: [points.output % p, np.bincount(points.output % p, minlength=p)])
+        if (reducer := features.reducer) and not self.system.uneven:  # only the mean varies
+
+            def gram(points: Points) -> list[np.ndarray]:
+                ones = np.ones((len(points), 1))
+                return [reducer.unpack(reducer.pack(points.rows, points.output, ones[:, 0], ones, p), 1).gram]
+
+            fixed, row = layout.derive(lambda points: [*gram(points), points.position])
+            cross = pt.dot(pt.zeros((p, raw.shape[0]), "float64")[channel, row].inc(residual), raw)
+            return Sums(fixed, cross[None], pt.zeros(p, "float64")[channel].inc(residual**2), count)
+        if layout.fixed and self.complete:
+            row, targets = self.points.site_position, residual.reshape((-1, p))
+            [sums] = products(raw, K, np.ones(len(row)), targets, row, np.array([0, len(row)]), (1, M + p))
+            return Sums(sums[None, :M, :M], sums[None, M:, :M], pt.diag(sums[M:, M:]), count)
+
+        def by_output(points: Points) -> list[np.ndarray]:
+            order = np.argsort(points.output % p, kind="stable")
+            return [order, self._row(points)[order], np.searchsorted(points.output[order] % p, np.arange(p + 1))]
+
+        order, row, bounds = layout.derive(by_output)
+        sums = products(raw, K, weight[order], residual[order, None], row, bounds, (p, M + 1))
+        return Sums(sums[:, :M, :M], sums[None, :, M, :M], sums[:, M, M], count)
