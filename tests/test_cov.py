@@ -8,6 +8,7 @@ import pytest
 from pytensor.compile.mode import Mode
 from scipy import linalg, sparse, special, stats
 
+from pymc_mogp import MultiOutputGP
 from pymc_mogp.cov import Convolved, Derivatives, Graph, Matern72, Matern92, SpectralMixture
 
 PLAIN = Mode("py", None)
@@ -95,12 +96,14 @@ def test_bad_index_is_nan_where_jax_drops_the_assertion():
 
 
 @every_kernel
-def test_stock_marginal_accepts_it(make):
+@pytest.mark.parametrize("ours", [False, True], ids=["Marginal", "MultiOutputGP"])
+def test_marginal_likelihood_is_the_normal_density(make, ours):
     theta, X = case(2)
     y = np.sin(np.arange(len(X)))
     with pm.Model() as model:
         kernel = 2.0 * make(theta)
-        pm.gp.Marginal(cov_func=kernel).marginal_likelihood("y", X, y, sigma=0.5, jitter=0.0)
+        gp = MultiOutputGP(kernel, 3, means=0.0) if ours else pm.gp.Marginal(cov_func=kernel)
+        gp.marginal_likelihood("y", X, y, sigma=0.5, jitter=0.0)
     expected = stats.multivariate_normal(cov=value(kernel(X)) + 0.25 * np.eye(len(X))).logpdf(y)
     np.testing.assert_allclose(value(model.logp()), expected)
 
