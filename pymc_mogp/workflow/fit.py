@@ -1,0 +1,122 @@
+"""`fit`: from a table to a posterior in one call."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from rich import progress
+
+from pymc_mogp.solvers.choice import check_request
+from pymc_mogp.workflow import budget, report
+from pymc_mogp.workflow.optimum import Point, as_trace
+from pymc_mogp.workflow.recipe import Recipe, read_kernels
+from pymc_mogp.workflow.result import FitResult
+from pymc_mogp.workflow.sampling import blas_threads, check_options, convergence, sample
+from pymc_mogp.workflow.search import Search, optimise
+from pymc_mogp.workflow.table import Roles, Schema, Table
+
+Report = Callable[[Recipe], None]
+
+
+def fit(
+    frame: Any,
+    inputs: Any = None,
+    outputs: Any = None,
+    by: Any = None,
+    *,
+    kernel: Any = "auto",
+    period: Any = None,
+    transform: str | None = None,
+    method: str = "nuts",
+    solver: Any = "auto",
+    progressbar: bool = True,
+    **kwargs: Any,
+) -> FitResult:
+    """Fit a multi-output GP to a wide or a long table.
+
+    Parameters
+    ----------
+    frame : pandas.DataFrame or dask.dataframe.DataFrame
+        In raw units and in any order. A missing value of an output is a gap.
+    inputs : label or list of labels, optional
+        Columns or index levels that hold numbers, dates or durations. Each gets its own length scale.
+        By default, the index.
+    outputs : label or list of labels, optional
+        One column for each output or, with `by`, the one column of values. By default, all other columns.
+    by : label, optional
+        The column of a long table that says which output a row belongs to.
+    kernel : str or list of str
+        ``"auto"`` chooses the smoothness, and one scale or two, by evidence. Otherwise ``"matern12"``,
+        ``"matern32"``, ``"matern52"`` or ``"expquad"``, or a list of them to add up, shortest scale first.
+    period : number, str, Timedelta or a list of them, optional
+        Adds a seasonal term. For dates, a number counts days, and text is as for ``pd.Timedelta``.
+    transform : {None, "log"}
+        Model the logarithms. Predictions are in the original units either way.
+    method : {"nuts", "map"}
+        Sample the hyperparameters, starting from their optimum, or stop at the optimum.
+    solver : str or approximation
+        As for `MultiOutputGP`. On data too large for every exact solver, ``"auto"`` takes an approximation,
+        checks it, and says so in the result's ``repr``.
+    progressbar : bool
+    **kwargs
+        Passed to ``pm.sample``, such as `random_seed`, `draws` and `chains`.
+
+    Returns
+    -------
+    FitResult
+    """
+    if method not in ("nuts", "map"):
+        raise ValueError(f"`method` must be 'nuts' or 'map', not {method!r}.")
+    if transform not in (None, "log"):
+        raise ValueError(f"`transform` must be None or 'log', not {transform!r}.")
+    kernels = read_kernels(kernel)
+    check_request(solver)
+    check_options(kwargs)
+    table = _read(frame, inputs, outputs, by, transform == "log")
+    recipe = Recipe.for_table(table, kernels or (), period)
+    with _progress(table.schema, progressbar) as step:
+        part, recipe, point, how = _choose(table, recipe, solver, step)
+        if part is not table:
+            point = optimise(table, recipe, solver, point, lambda: step(recipe)).point
+    gp = recipe.build(table, solver)
+    record = {"method": method, "progressbar": bool(progressbar), "kernel": how, "solver": solver}
+    if method == "map":
+        return FitResult(table, recipe, gp, as_trace(gp.model, point), record)
+    idata = sample(gp.model, point, progressbar, kwargs)
+    record |= convergence(idata)
+    if not report.converged(record) and not np.isnan(record["r_hat"]):
+        warnings.warn(f"NUTS has {report.verdict(record)}.", stacklevel=2)
+    return FitResult(table, recipe, gp, idata, record)
+
+
+def _read(frame: Any, inputs: Any, outputs: Any, by: Any, log: bool) -> Table:
+    if not isinstance(frame, pd.DataFrame):
+        raise TypeError(f"`frame` must be a pandas or Dask DataFrame, not a {type(frame).__name__}.")
+    return Table.read(frame, Roles.read(frame, inputs, outputs, by), log)
+
+
+def _choose(table: Table, recipe: Recipe, solver: Any, step: Report) -> tuple[Table, Recipe, Point, str]:
+    """Return the part of the table that was used, the recipe, its optimum there, and how it was chosen."""
+    pairs = not recipe.kernels and budget.affords_pair(table, recipe, solver)
+    part = budget.for_search(table, replace(recipe, kernels=recipe.kernels or ("matern32",) * (1 + pairs)))
+    search = Search(part, recipe, step)
+    with blas_threads(1):  # at this size, more threads only wait for each other
+        best = search.fit(recipe.kernels) if recipe.kernels else search.best(pairs)
+    if recipe.kernels:
+        return part, recipe, best.point, "as requested"
+    among = f"{len(search.tried)} candidates of {'one or two scales' if pairs else 'one scale'}"
+    where = "" if part is table else f", on {part.count:,} of the values"
+    return part, best.recipe, best.point, f"chosen by evidence among {among}{where}"
+
+
+@contextmanager
+def _progress(schema: Schema, show: bool) -> Iterator[Report]:
+    """Yield a function that counts one gradient of a recipe."""
+    text = progress.TextColumn("Optimising {task.description}: {task.completed} gradients", markup=False)
+    with progress.Progress(progress.SpinnerColumn(), text, progress.TimeElapsedColumn(), disable=not show) as bar:
+        task = bar.add_task("", total=None)
+        yield lambda recipe: bar.update(task, advance=1, description=" + ".join(report.term_names(recipe, schema)))

@@ -1,0 +1,136 @@
+"""A model with its trace, read by output and in the user's units. Results and plots are built on this."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+import xarray as xr
+from scipy.special import logsumexp, ndtr
+
+from pymc_mogp.backends.evaluate import current_value
+from pymc_mogp.models import mixture
+from pymc_mogp.models.leave_out import LeaveOut
+from pymc_mogp.models.predictive import label_array
+from pymc_mogp.models.trace import Draws, hyperparameters
+from pymc_mogp.structure.system import System, covariance
+from pymc_mogp.workflow.columns import Axis
+
+DRAWS = 200
+"""How many posterior draws a prediction averages over, by default."""
+
+SUMMARIES = ("mean", "median", "sd", "lower", "upper")
+
+
+def levels(prob: float) -> list[float]:
+    """Return the levels of the median and of the ends of the central interval of mass `prob`."""
+    if not 0 < prob < 1:
+        raise ValueError(f"`prob` must lie between 0 and 1, not {prob}.")
+    return [0.5, (1 - prob) / 2, (1 + prob) / 2]
+
+
+def thin(idata: Any, draws: int | None) -> xr.Dataset:
+    """Return about `draws` evenly spaced posterior draws, or all for None."""
+    if not isinstance(idata, xr.DataTree | xr.Dataset):
+        raise TypeError(f"`idata` must be a trace from `pm.sample`, not a {type(idata).__name__}.")
+    if draws is not None and draws < 1:
+        raise ValueError(f"`draws` must be positive, or None for all, not {draws}.")
+    if isinstance(idata, xr.DataTree):
+        idata = (idata["posterior"] if "posterior" in idata.children else idata).to_dataset()
+    dim = "draw" if "draw" in idata.dims else "sample"
+    if draws is None or dim not in idata.dims:
+        return idata
+    count = min(-(-draws // idata.sizes.get("chain", 1)), idata.sizes[dim])
+    return idata.isel({dim: np.linspace(0, idata.sizes[dim] - 1, count).round().astype(int)})
+
+
+def _summarise(means: np.ndarray, variances: np.ndarray, prob: float, log: bool) -> np.ndarray:
+    """Return `SUMMARIES` of a mixture of normals, or of their exponentials."""
+    median, lower, upper = (mixture.quantile(means, variances, level) for level in levels(prob))
+    if log:
+        median, lower, upper, means = np.exp(median), np.exp(lower), np.exp(upper), np.exp(means + variances / 2)
+        variances = np.expm1(variances) * means**2
+    mean, sd = mixture.mean_and_sd(means, variances)
+    return np.stack([mean, median, sd, lower, upper])
+
+
+@dataclass(frozen=True, eq=False)
+class Posterior:
+    """A `Predictive` model that has a `process`, and its trace."""
+
+    gp: Any
+    idata: Any
+    axes: tuple[Axis, ...]
+    labels: tuple
+    components: tuple[str, ...]
+    """The components' names."""
+    log: bool = False
+    """The model is of the outputs' logarithms."""
+    rows: np.ndarray | None = None
+    """The training rows, if the model does not hold them."""
+
+    @classmethod
+    def of(cls, gp: Any, idata: Any) -> "Posterior":
+        """Return the posterior of a model block."""
+        form = gp.process.form
+        numbered = ["x"] if form.columns == 1 else [f"x{k}" for k in range(form.columns)]
+        names = [form.names[form.order.index(k) if form.indexed else k] for k in range(form.columns) if form.names]
+        components = tuple(f"component {q}" for q in range(gp.num_components))
+        return cls(gp, idata, tuple(map(Axis, names or numbered)), gp.labels, components)
+
+    @cached_property
+    def observed(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The inputs, ``(N, d)``, output and value of each training cell. A latent function's values are NaN."""
+        if (rows := self.rows) is None:
+            process = self.gp.process
+            cells, y = process.form.rows(current_value(process.X), "X"), current_value(process.data.y)
+            rows = np.column_stack([cells, np.full(len(cells), np.nan) if y is None else y.ravel()])
+        return rows[:, :-2], rows[:, -2].astype(int), np.exp(rows[:, -1]) if self.log else rows[:, -1]
+
+    def summarise(
+        self,
+        inputs: np.ndarray,
+        pred_noise: bool,
+        component: int | None,
+        prob: float,
+        draws: int | None,
+        progressbar: bool,
+    ) -> dict[str, np.ndarray]:
+        """Return each of `SUMMARIES` for every output at `inputs`, ``(m, p)``. A component stays on the log scale."""
+        levels(prob)
+        form, p = self.gp.query(pred_noise, component).form, len(self.labels)
+        X = inputs
+        if form.indexed:
+            X = np.column_stack([np.repeat(inputs, p, axis=0), np.tile(np.arange(p), len(inputs))])[:, form.order]
+        chunks = self.gp.posterior_moments(thin(self.idata, draws), X, pred_noise, component, progressbar)
+        parts = [_summarise(*moments, prob, self.log and component is None) for moments in chunks]
+        return dict(zip(SUMMARIES, np.concatenate(parts, axis=1).reshape(len(SUMMARIES), -1, p), strict=True))
+
+    def correlation(self, component: int | None, prob: float) -> xr.Dataset:
+        """Return `SUMMARIES` of the correlations among the outputs at one input, without noise."""
+        if not hasattr(self.gp, "cov_func"):
+            raise TypeError(f"A {type(self.gp).__name__} has no fixed correlation among its outputs.")
+        query, p = self.gp.query(False, component), len(self.labels)
+        terms = [term for term in self.gp.process.terms if term.component in query.components]
+        rows = np.column_stack([np.tile(np.median(self.observed[0], axis=0), (p, 1)), np.arange(p)])
+        graph = covariance(System(terms, p).groups, pt.constant(rows))
+        draws = Draws(hyperparameters([graph]), thin(self.idata, None))
+        B = np.array([draws[k].value(graph) for k in range(len(draws))])
+        sd = np.sqrt(B.diagonal(axis1=1, axis2=2))
+        with np.errstate(invalid="ignore"):  # an output that the component leaves out has no correlation
+            values = B / sd[:, :, None] / sd[:, None, :]
+        median, lower, upper = np.quantile(values, levels(prob), axis=0)
+        spread = [values.std(axis=0), lower, upper] if len(draws) > 1 else [np.full((p, p), np.nan)] * 3
+        labels, dims = label_array(self.labels), ("output", "output_2")
+        summaries = zip(SUMMARIES, [values.mean(axis=0), median, *spread], strict=True)
+        return xr.Dataset({name: (dims, x) for name, x in summaries}, dict.fromkeys(dims, labels), {"prob": prob})
+
+    def leave_one_out(self, draws: int | None, progressbar: bool) -> tuple[np.ndarray, np.ndarray]:
+        """Return each value's output, and the probability of a lower value given all the others."""
+        if current_value(self.gp.process.data.y) is None:
+            raise ValueError("After `prior` the likelihood is your own: use ArviZ's `plot_loo_pit`.")
+        leave_out = LeaveOut(self.gp.process, thin(self.idata, draws), "cell")
+        density, errors = map(np.array, zip(*leave_out.terms(progressbar), strict=True))
+        weights = np.exp(-density - logsumexp(-density, axis=0))  # from the posterior to that without the value
+        return self.observed[1][leave_out.labels], (weights * ndtr(errors[..., 0])).sum(axis=0)

@@ -1,0 +1,98 @@
+"""``kernel="auto"``: the smoothness and the number of scales, chosen by evidence."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from pymc_mogp.models.coregion import LCM
+from pymc_mogp.workflow.optimum import Objective, Point
+from pymc_mogp.workflow.recipe import Recipe
+from pymc_mogp.workflow.table import Table
+
+LADDER = ("matern12", "matern32", "matern52")
+_SMALL = 450  # values, up to which one dense routine serves every candidate and spares compiling a filter for each
+_LS = "ls_log__"
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """A model at the peak of its posterior."""
+
+    recipe: Recipe
+    gp: LCM
+    objective: Objective
+    point: Point
+    height: float
+
+    @cached_property
+    def evidence(self) -> float:
+        """The log evidence, by Laplace's approximation."""
+        if self.height == -np.inf:
+            return self.height
+        return self.height + self.objective.log_volume(self.objective.vector(self.point))
+
+
+def _fresh(objective: Objective, recipe: Recipe) -> Point:
+    """Share each output's variance among the terms, with a tenth for noise, and try several length scales."""
+    mean, sd = recipe.log_length_prior()
+    start = objective.centre | {"y_noise_log__": objective.centre["y_noise_log__"] - np.log(3)}
+    start |= {name: value - np.log(4 * len(mean)) / 2 for name, value in start.items() if "_scale" in name}
+    sd[len(recipe.kernels) :] = 0.0
+    trials = [start | {_LS: mean + z * sd} for z in (-1.5, -0.75, 0.0, 0.75, 1.5)]
+    return max(trials, key=lambda point: objective(objective.vector(point))[0])
+
+
+def _split(point: Point) -> Point:
+    """Part the first term into two, with a third and three times its length scales."""
+    later = {re.sub(r"(?<=^LCM_)\d+", lambda q: str(int(q[0]) + 1), name): value for name, value in point.items()}
+    ls = point[_LS]
+    both = point | later | {_LS: np.vstack([ls[0] - np.log(3), ls[0] + np.log(3), ls[1:]])}
+    return both | {name: both[name] - np.log(2) / 2 for name in ("LCM_0_scale_log__", "LCM_1_scale_log__")}
+
+
+def optimise(table: Table, recipe: Recipe, solver: Any, start: Point | None, tick: Callable[[], None]) -> Candidate:
+    """Build the model and climb from `start`."""
+    gp = recipe.build(table, solver)
+    objective = Objective(gp.model, tick)
+    peak, height = objective.climb(objective.vector(start or _fresh(objective, recipe)))
+    return Candidate(recipe, gp, objective, objective.point(peak), height)
+
+
+class Search:
+    """Fits candidates to `table`. `report` hears of each gradient, with the candidate's recipe."""
+
+    def __init__(self, table: Table, recipe: Recipe, report: Callable[[Recipe], None]) -> None:
+        self.table, self.recipe, self.report = table, recipe, report
+        self.solver = "dense" if len(table.rows) <= _SMALL else "auto"
+        self.tried: dict[tuple[str, ...], Candidate] = {}
+
+    def fit(self, kernels: tuple[str, ...], start: Point | None = None) -> Candidate:
+        """Return the candidate with these `kernels`."""
+        if kernels not in self.tried:
+            recipe = replace(self.recipe, kernels=kernels)
+            self.tried[kernels] = optimise(self.table, recipe, self.solver, start, lambda: self.report(recipe))
+        return self.tried[kernels]
+
+    def best(self, pairs: bool) -> Candidate:
+        """Return the candidate with the highest evidence, among those of one scale and, if `pairs`, of two."""
+        middle = self.fit((LADDER[1],))
+        single = self._vary(middle, 0)
+        if not pairs:
+            return single
+        pair = self.fit((LADDER[1],) * 2, _split(middle.point))
+        if pair.evidence > single.evidence - 10:
+            pair = self._vary(self._vary(pair, 0), 1)
+        return max(single, pair, key=lambda candidate: candidate.evidence)
+
+    def _vary(self, present: Candidate, term: int) -> Candidate:
+        """Make one term rougher or, if that is no better, smoother. The priors are the same, so the peaks decide."""
+        kernels = present.recipe.kernels
+        for name in LADDER[::2]:
+            other = self.fit((*kernels[:term], name, *kernels[term + 1 :]), present.point)
+            if other.height > present.height:
+                return other
+        return present

@@ -1,0 +1,167 @@
+"""Wide and long tables, read into stacked arrays. A `Schema` reads any part of a table on its own."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pymc_mogp.workflow.columns import INDEX, Axis, Label, as_label, column, in_order, numbers, refuse
+
+
+def _listed(names: Any) -> tuple[Label, ...]:
+    many = pd.api.types.is_list_like(names) and not isinstance(names, set)
+    return tuple(map(as_label, names if many else in_order(names) if isinstance(names, set) else [names]))
+
+
+@dataclass(frozen=True)
+class Roles:
+    """Which columns are what. With `by`, the table is long and `outputs` is its one column of values."""
+
+    inputs: tuple[Label, ...]
+    outputs: tuple[Label, ...]
+    by: Label | None
+
+    @classmethod
+    def read(cls, frame: pd.DataFrame, inputs: Any, outputs: Any, by: Any) -> "Roles":
+        """Check `fit`'s arguments. `frame` may be empty."""
+        by = None if by is None else as_label(by)
+        if inputs is None:
+            if frame.index.names == [None] and frame.index.dtype.kind in "iu":
+                raise ValueError(f"Name the input columns with `inputs=`, among {list(map(as_label, frame.columns))}.")
+            inputs = [INDEX if name is None else name for name in frame.index.names if by is None or name != by]
+        inputs = _listed(inputs)
+        rest = [name for name in map(as_label, frame.columns) if name not in (*inputs, by)]
+        outputs = _listed(rest if outputs is None else outputs)
+        names = [*inputs, *outputs, *([] if by is None else [by])]
+        for name in names:
+            column(frame, name)
+        if not inputs or not outputs:
+            raise ValueError(f"`{'outputs' if inputs else 'inputs'}` must name at least one column.")
+        if repeated := [name for name, count in Counter(names).items() if count > 1]:
+            raise ValueError(f"Column {repeated[0]!r} is named twice among `inputs`, `outputs` and `by`.")
+        if by is not None and len(outputs) > 1:
+            raise ValueError(f"With `by`, `outputs` must name the one column of values, not {list(outputs)}.")
+        return cls(inputs, outputs, by)
+
+    def observed(self, frame: pd.DataFrame) -> tuple[pd.DataFrame, np.ndarray]:
+        """Return the rows that have a value, and their values, ``(n, len(outputs))``."""
+        values = np.column_stack([numbers(column(frame, name)) for name in self.outputs])
+        kept = ~np.isnan(values).all(axis=1)
+        return (frame, values) if kept.all() else (frame[kept], values[kept])
+
+
+def _factorize(names: pd.Series) -> tuple[np.ndarray, list[Label]]:
+    codes, distinct = pd.factorize(names)
+    refuse(codes < 0, names, "each row needs the label of its output")
+    return codes, [as_label(label) for label in distinct]
+
+
+@dataclass(frozen=True)
+class Schema:
+    """All that is needed to turn rows of a table into the numbers of a model."""
+
+    roles: Roles
+    axes: tuple[Axis, ...]
+    labels: tuple[Label, ...]
+    log: bool
+    """The model is of the outputs' logarithms."""
+
+    @classmethod
+    def survey(cls, frame: pd.DataFrame, roles: Roles, log: bool) -> "Schema | None":
+        """Return the schema of a table or of a part of one, or None if it has no value."""
+        frame = roles.observed(frame)[0]
+        if not len(frame):
+            return None
+        labels = roles.outputs if roles.by is None else in_order(_factorize(column(frame, roles.by))[1])
+        return cls(roles, tuple(Axis.of(column(frame, name)) for name in roles.inputs), labels, log)
+
+    @staticmethod
+    def merge(surveys: Sequence["Schema | None"]) -> "Schema":
+        """Return the schema of a whole table, given those of its parts."""
+        if not (parts := [part for part in surveys if part is not None]):
+            raise ValueError("The table has no row with a value of an output.")
+        first = parts[0]
+        alike = zip(*(part.axes for part in parts), strict=True)
+        axes = tuple(min(same, key=lambda axis: 0 if axis.origin is None else axis.origin.value) for same in alike)
+        labels = in_order(label for part in parts for label in part.labels)
+        return replace(first, axes=axes, labels=first.labels if first.roles.by is None else labels)
+
+    def inputs(self, frame: pd.DataFrame) -> np.ndarray:
+        """Return the input columns as numbers, ``(n, d)``."""
+        return np.column_stack([axis.encode(column(frame, axis.name)) for axis in self.axes])
+
+    def output_index(self, frame: pd.DataFrame) -> np.ndarray:
+        """Return the number of the output that each row of a long table names."""
+        names = column(frame, self.roles.by)
+        codes, distinct = _factorize(names)
+        index = np.array([self.labels.index(label) if label in self.labels else -1 for label in distinct], int)[codes]
+        refuse(index < 0, names, f"the known outputs are {list(self.labels)}")
+        return index
+
+    def stack(self, frame: pd.DataFrame) -> np.ndarray:
+        """Return one row for each value, ``(N, d + 2)``: the inputs, the output's number and the value."""
+        frame, values = self.roles.observed(frame)
+        if not len(frame):
+            return np.empty((0, len(self.axes) + 2))
+        row, place = np.nonzero(~np.isnan(values))
+        output, y = place if self.roles.by is None else self.output_index(frame), values[row, place]
+        if self.log and (y <= 0).any():
+            k = int((y <= 0).argmax())
+            raise ValueError(
+                f"Output {self.labels[output[k]]!r} is {y[k]:g} in row {as_label(frame.index[row[k]])!r}, "
+                "but transform='log' needs positive values."
+            )
+        return np.column_stack([self.inputs(frame)[row], output, np.log(y) if self.log else y])
+
+    def as_frame(self, new: Any) -> pd.DataFrame:
+        """Return new inputs as a table. Bare values stand for the input columns, in order."""
+        names = list(self.roles.inputs)
+        if isinstance(new, pd.DataFrame):
+            dated = len(names) == 1 and self.axes[0].kind != "number" and new.index.dtype.kind not in "iuf"
+            return new.rename_axis(names) if dated and new.index.names == [None] and names[0] not in new else new
+        if isinstance(new, Mapping):
+            return pd.DataFrame(new if any(map(pd.api.types.is_list_like, new.values())) else [new])
+        frame = pd.DataFrame(new if pd.api.types.is_list_like(new) else [new])
+        if frame.shape[1] != len(names):
+            raise ValueError(f"New inputs need the columns {names}, but their shape is {frame.shape}.")
+        return frame.set_axis(names, axis=1)
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """The training data: `rows` as from `Schema.stack`, sorted so that the table's order does not matter."""
+
+    schema: Schema
+    rows: np.ndarray
+
+    @classmethod
+    def read(cls, frame: pd.DataFrame, roles: Roles, log: bool) -> "Table":
+        """Read a table that is in memory."""
+        schema = Schema.merge([Schema.survey(frame, roles, log)])
+        return cls.sorted(schema, schema.stack(frame))
+
+    @classmethod
+    def sorted(cls, schema: Schema, rows: np.ndarray) -> "Table":
+        """Check that every output has a value, and sort the rows."""
+        counts = np.bincount(rows[:, -2].astype(int), minlength=len(schema.labels))
+        if not counts.all():
+            raise ValueError(f"Output {schema.labels[counts.argmin()]!r} has no value. Leave it out of `outputs`.")
+        return cls(schema, rows[np.lexsort(rows.T[::-1])])
+
+    @property
+    def inputs(self) -> np.ndarray:
+        """The inputs of each value, ``(N, d)``."""
+        return self.rows[:, :-2]
+
+    @property
+    def data(self) -> tuple[Any, Any]:
+        """`X` and `y`, for ``marginal_likelihood``."""
+        return self.rows[:, :-1], self.rows[:, -1]
+
+    @property
+    def count(self) -> int:
+        """The number of values."""
+        return len(self.rows)
