@@ -4,7 +4,7 @@ import os
 from functools import cached_property
 from typing import Any
 
-import arviz as az
+import arviz_stats as azs
 import numpy as np
 import pandas as pd
 import pymc as pm
@@ -137,7 +137,7 @@ class FitResult:
             trace = xr.DataTree.from_dict(
                 {"posterior": posterior[["ls"]], "log_likelihood": terms.to_dataset(name="y")}
             )
-            return az.loo(trace, pointwise=True)
+            return azs.loo(trace, pointwise=True)
         each = terms.squeeze(["chain", "draw"], drop=True)
         total, se = float(each.sum()), float(each.std() * np.sqrt(each.size))
         return ELPDDataLOO(
@@ -172,8 +172,8 @@ class FitResult:
         posterior = self.idata["posterior"].to_dataset()
         kwargs.setdefault("var_names", [name for name in posterior if not name.endswith(("_partial", "_B", "_corr"))])
         if self.record["method"] == "nuts":
-            return az.summary(posterior, **kwargs)
-        return az.summary(posterior, **{"kind": "stats"} | kwargs)[["mean"]].rename(columns={"mean": "optimum"})
+            return azs.summary(posterior, **kwargs)
+        return azs.summary(posterior, **{"kind": "stats"} | kwargs)[["mean"]].rename(columns={"mean": "optimum"})
 
     def save(self, path: str | os.PathLike) -> None:
         """Write the fit, with its training data, to one netCDF file that `load` reads."""

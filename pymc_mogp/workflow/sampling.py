@@ -3,7 +3,7 @@
 import inspect
 from typing import Any
 
-import arviz as az
+import arviz_stats as azs
 import numba
 import numpy as np
 import pymc as pm
@@ -48,7 +48,7 @@ def convergence(idata: xr.DataTree) -> dict[str, float]:
     varying = xr.Dataset({"all": (("chain", "draw", "entry"), flat[..., np.ptp(flat, axis=(0, 1)) > 0])})
     usable = flat.shape[0] > 1 and flat.shape[1] > 3 and varying.sizes["entry"]
     return {
-        "r_hat": float(az.rhat(varying)["all"].max()) if usable else np.nan,
-        "ess": float(az.ess(varying)["all"].min()) if usable else np.nan,
+        "r_hat": float(azs.rhat(varying)["all"].max()) if usable else np.nan,
+        "ess": float(azs.ess(varying)["all"].min()) if usable else np.nan,
         "divergent": float(idata["sample_stats"]["diverging"].mean()),
     }

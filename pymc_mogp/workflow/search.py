@@ -9,11 +9,18 @@ from typing import Any
 import numpy as np
 
 from pymc_mogp.models.coregion import LCM
-from pymc_mogp.workflow.optimum import Objective, Point
+from pymc_mogp.models.leave_out import LeaveOut
+from pymc_mogp.workflow.optimum import Objective, Point, as_trace
 from pymc_mogp.workflow.recipe import Recipe
 from pymc_mogp.workflow.table import Table
 
-LADDER = ("matern12", "matern32", "matern52")
+ROUGH, MIDDLE, SMOOTH = "matern12", "matern32", "matern52"
+_PAIRS = {
+    ROUGH: [(MIDDLE, ROUGH), (ROUGH, MIDDLE), (ROUGH, ROUGH)],
+    MIDDLE: [(MIDDLE, ROUGH), (MIDDLE, MIDDLE)],
+    SMOOTH: [(SMOOTH, ROUGH), (SMOOTH, SMOOTH)],
+}
+"""The short and the long term to try, given the best single one. The first is the usual pair: a signal on a drift."""
 _SMALL = 450  # values, up to which one dense routine serves every candidate and spares compiling a filter for each
 _LS = "ls_log__"
 
@@ -34,6 +41,11 @@ class Candidate:
         if self.height == -np.inf:
             return self.height
         return self.height + self.objective.log_volume(self.objective.vector(self.point))
+
+    @property
+    def held_out(self) -> np.ndarray:
+        """The log density of each value given all the others."""
+        return next(LeaveOut(self.gp.process, as_trace(self.gp.model, self.point), "cell").terms(False))[0]
 
 
 def _fresh(objective: Objective, recipe: Recipe) -> Point:
@@ -78,21 +90,20 @@ class Search:
         return self.tried[kernels]
 
     def best(self, pairs: bool) -> Candidate:
-        """Return the candidate with the highest evidence, among those of one scale and, if `pairs`, of two."""
-        middle = self.fit((LADDER[1],))
-        single = self._vary(middle, 0)
+        """Return the chosen candidate, of one scale or, if `pairs`, of two.
+
+        Candidates with as many terms have the same priors, so their peaks rank them.
+        """
+        middle = self.fit((MIDDLE,))
+        others = (self.fit((name,), middle.point) for name in (ROUGH, SMOOTH))
+        single = next((other for other in others if other.height > middle.height), middle)
         if not pairs:
             return single
-        pair = self.fit((LADDER[1],) * 2, _split(middle.point))
-        if pair.evidence > single.evidence - 10:
-            pair = self._vary(self._vary(pair, 0), 1)
-        return max(single, pair, key=lambda candidate: candidate.evidence)
-
-    def _vary(self, present: Candidate, term: int) -> Candidate:
-        """Make one term rougher or, if that is no better, smoother. The priors are the same, so the peaks decide."""
-        kernels = present.recipe.kernels
-        for name in LADDER[::2]:
-            other = self.fit((*kernels[:term], name, *kernels[term + 1 :]), present.point)
-            if other.height > present.height:
-                return other
-        return present
+        usual, *rest = (self.fit(kernels, _split(middle.point)) for kernels in _PAIRS[single.recipe.kernels[0]])
+        top = max(single, max(usual, *rest, key=lambda c: c.height), key=lambda c: c.evidence)
+        if top is usual or usual.evidence < self.fit(usual.recipe.kernels[:1]).evidence:
+            return top
+        # With two scales, smoothness trades against the split between them, and a few outliers can tip the
+        # balance. So the usual pair yields only to a gain of two standard errors, as in Vuong's test.
+        gains = top.held_out - usual.held_out
+        return top if top.evidence - usual.evidence > 2 * gains.std() * np.sqrt(len(gains)) else usual
