@@ -50,7 +50,7 @@ def read_summarised(declared: Declared, labels: tuple, X: Any, y: Any, yerr: Any
         return read_observed(declared, labels, *[*map(_like, given, rows), None][:3])
 
     def in_order(values: Any, name: str) -> Any:
-        if not hasattr(values, "columns"):
+        if not _is_frame(values):
             return values
         return values[list(by_label(pd.DataFrame(columns=values.columns), labels, name).columns)]
 
@@ -67,8 +67,12 @@ def read_summarised(declared: Declared, labels: tuple, X: Any, y: Any, yerr: Any
     return replace(read(sample), survey=source.survey), source
 
 
+def _is_frame(values: Any) -> bool:
+    return hasattr(values, "columns") and values.ndim == 2  # a Dask Series has columns too
+
+
 def _like(original: Any, rows: np.ndarray) -> Any:
-    return pd.DataFrame(rows, columns=original.columns) if hasattr(original, "columns") else rows
+    return pd.DataFrame(rows, columns=original.columns) if _is_frame(original) else rows
 
 
 def _aligned(given: list[Any]) -> list[Any]:
@@ -79,18 +83,14 @@ def _aligned(given: list[Any]) -> list[Any]:
     for name, array in zip(_NAMES, arrays, strict=False):
         if array.ndim not in (1, 2):
             raise ValueError(f"`{name}` must have one or two axes, not shape {array.shape}.")
-    lengths = [array.shape[0] for array in arrays]
-    if not np.isnan(lengths).any():
-        if len(set(lengths)) > 1:
-            raise ValueError(f"`X`, `y` and any `yerr` must have as many rows as each other, not {lengths}.")
-        finest = max((array.chunks[0] for array in arrays), key=len)
-        return [array.rechunk({0: finest}) for array in arrays]
-    if len(set(counts := [array.numblocks[0] for array in arrays])) > 1:
-        raise ValueError(
-            f"`X`, `y` and any `yerr` have {counts} partitions of unknown lengths, so their rows cannot be paired. "
-            "Take them from one DataFrame, or call `compute_chunk_sizes()` on each."
-        )
-    return arrays
+    if len({array.numblocks[0] for array in arrays}) > 1:  # as when Dask merges the small partitions of one column
+        arrays = [array.copy().compute_chunk_sizes() if np.isnan(array.shape[0]) else array for array in arrays]
+    if np.isnan(lengths := [array.shape[0] for array in arrays]).any():
+        return arrays  # each partition checks its own lengths
+    if len(set(lengths)) > 1:
+        raise ValueError(f"`X`, `y` and any `yerr` must have as many rows as each other, not {lengths}.")
+    finest = max((array.chunks[0] for array in arrays), key=len)
+    return [array.rechunk({0: finest}) for array in arrays]
 
 
 def _each_partition(function: Callable[..., Any], arrays: list[Any], shape: tuple, dtype: type) -> Any:

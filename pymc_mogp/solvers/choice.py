@@ -19,6 +19,7 @@ _WAY_OUT = (
     "With one input column, Matérn kernels take linear time. Outputs that share their inputs and one B are cheap "
     "too. Otherwise ask for an approximation: solver=Hilbert() or solver=Inducing(count)."
 )
+_SMALLER = "Ask for a smaller approximation. Hilbert with noise per output needs no memory for the data."
 
 
 class Choice(NamedTuple):
@@ -30,7 +31,7 @@ class Choice(NamedTuple):
 
 def check_request(request: Request) -> None:
     """Raise unless `request` can name a solver."""
-    if not callable(request) and request not in ("auto", *EXACT):
+    if isinstance(request, type) or (not callable(request) and request not in ("auto", *EXACT)):
         raise ValueError(f"`solver` must be one of {['auto', *EXACT]}, Hilbert(...) or Inducing(...), not {request!r}.")
 
 
@@ -44,7 +45,9 @@ def choose(system: System, points: Points, request: Request, latent: bool = Fals
         raise ValueError(f"The {solvers[0].name} solver does not apply: {obstacles[solvers[0]]}.")
     sizes = {solver: solver.latent_memory() if latent else solver.memory() for solver in costs}
     best = min(costs, key=lambda s: (max(sizes[s], memory_limit()), costs[s]))
-    reserve(sizes[best], f"For {len(points):,} values, the {best.name} solver", _WAY_OUT)
+    reserve(
+        sizes[best], f"For {len(points):,} values, the {best.name} solver", _SMALLER if callable(request) else _WAY_OUT
+    )
     others = [
         f"not {s.name}: {obstacles[s] or f'estimated at {costs[s] / costs[best]:,.1f}× the time'}"
         for s in solvers

@@ -33,7 +33,7 @@ class Check(NamedTuple):
 
     ok: bool
     error: float
-    """The estimated error of the predictive means: root mean square, as a share of the output's sd."""
+    """What the lack of resolution costs the predictive means: root mean square, as a share of the output's sd."""
     message: str
     enough: "Approximation"
     """An approximation that would do; the present one if it does."""
@@ -86,7 +86,8 @@ class Approximation(ABC):
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, type(self)):
             return NotImplemented
-        return all(map(np.array_equal, self.settings().values(), other.settings().values()))
+        ours, theirs = self.settings(), other.settings()
+        return ours.keys() == theirs.keys() and all(np.array_equal(ours[key], theirs[key]) for key in ours)
 
     def __hash__(self) -> int:
         return hash(type(self))

@@ -23,7 +23,7 @@ from pymc_mogp.structure.arrays import as_numbers
 from pymc_mogp.structure.system import System
 
 _AIM = TOLERANCE / 5  # the error that the default size aims at
-_IMAGE, _IMAGE_AIM = 0.05, 0.005  # the share of the variance that the box may remove, and that sizes aim at
+_IMAGE, _IMAGE_AIM = 0.05, 0.001  # the share of the variance that the box may remove, and that sizes aim at
 _BUDGET = 0.2  # seconds a gradient, for the default size
 _FEWEST = 4
 
@@ -66,8 +66,10 @@ class Hilbert(Approximation):
             raise ValueError(f"`box` must hold a low and a higher edge for each input column, not {box!r}.")
 
     def __repr__(self) -> str:
-        given = {key: np.asarray(value).tolist() for key, value in self.settings().items() if value is not None}
-        return f"Hilbert({', '.join(f'{key}={value}' for key, value in given.items())})"
+        given = self.settings()
+        if self.box is not None:
+            given["box"] = _rounded(self.box, np.ptp(self.box, axis=1) / 100)
+        return f"Hilbert({', '.join(f'{key}={np.asarray(value).tolist()}' for key, value in given.items())})"
 
     def settings(self) -> dict[str, Any]:
         given = {"m": self.m, "c": self.c, "harmonics": self.harmonics, "box": self.box}
@@ -86,7 +88,7 @@ class Hilbert(Approximation):
                 raise ValueError(f"`{name}` has {len(value)} entries, but `X` has {len(extent)} input column(s).")
         m, box, harmonics = None if self.m is None else np.broadcast_to(self.m, len(extent)), self.box, self.harmonics
         if self.c is not None:
-            box = _box(extent, (self.c - 1) * np.ptp(extent, axis=1) / 2, rounded=False)
+            box = _widened(extent, (self.c - 1) * np.ptp(extent, axis=1) / 2)
         series = any(d.periodic and not d.pure for shape in terms.shapes for d in shape)
         if not terms.columns:
             harmonics = harmonics or (int(m.max()) if series and m is not None else None)
@@ -125,18 +127,21 @@ class Hilbert(Approximation):
         return Check(False, error, message, enough, reaches)
 
 
-def _box(extent: np.ndarray, margins: Any, rounded: bool = True) -> np.ndarray:
-    """Return `extent` with `margins`. If `rounded`, they are at least a tenth of it and end at short numbers."""
-    ranges = np.ptp(extent, axis=1)
-    margins = np.maximum(margins, ranges / 10 * rounded)
-    margins = np.where(margins > 0, margins, 1.0)
-    box = extent + margins[:, None] * [-1, 1]
-    digits = 1 - np.floor(np.log10(margins)).astype(int)
-    return (
-        np.array([[round(x, n) for x in e.tolist()] for e, n in zip(box, digits.tolist(), strict=True)])
-        if rounded
-        else box
-    )
+def _rounded(box: np.ndarray, scales: np.ndarray) -> np.ndarray:
+    """Round each row of `box` to the second digit of its scale."""
+    digits = (1 - np.floor(np.log10(scales))).astype(int).tolist()
+    return np.array([[round(edge, n) for edge in edges] for edges, n in zip(box.tolist(), digits, strict=True)])
+
+
+def _widened(extent: np.ndarray, margins: np.ndarray) -> np.ndarray:
+    """Return `extent` with `margins`; a column that is constant gets a margin of 1 rather than none."""
+    return extent + np.where(margins > 0, margins, 1.0)[:, None] * [-1, 1]
+
+
+def _box(extent: np.ndarray, margins: Any) -> np.ndarray:
+    """Return `extent` with `margins`, and at least a tenth of itself, on each side, in short numbers."""
+    box = _widened(extent, np.maximum(margins, np.ptp(extent, axis=1) / 10))
+    return _rounded(box, box[:, 1] - extent[:, 1])
 
 
 def _sines(cutoffs: np.ndarray, box: np.ndarray, terms: Shapes) -> np.ndarray:

@@ -39,14 +39,12 @@ def whitener(K: np.ndarray) -> np.ndarray:
     """Return ``W``, given the covariance `K` of the inducing values. The features ``K(X, Z) @ W`` have unit weights."""
     [W] = Native(inverse_root)(np.asarray(K, float))
     if not np.isfinite(W).all():
-        raise np.linalg.LinAlgError(
-            "The kernel is not positive definite at these parameter values."
-        )
+        raise np.linalg.LinAlgError("The kernel is not positive definite at these parameter values.")
     return W
 
 
 def spread_out(X: np.ndarray, count: int) -> np.ndarray:
-    """Return up to `count` distinct rows of `X`, by number: the most central, then always the farthest from the rest."""
+    """Return up to `count` distinct rows of `X`, by number: the most central, then the farthest from those."""
     rows = np.random.default_rng(0).permutation(len(X))[: max(_CANDIDATES, 4 * count)]
     rows = np.union1d(rows, [X.argmin(axis=0), X.argmax(axis=0)])
     columns = np.ascontiguousarray((X[rows] - X[rows].mean(axis=0)).T)

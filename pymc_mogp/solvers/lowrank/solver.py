@@ -172,8 +172,8 @@ class LowRank(Solver):
             return Sums(fixed, cross[None], pt.zeros(p, "float64")[channel].inc(residual**2), count)
         if layout.fixed and self.complete:
             row, targets = self.points.site_position, residual.reshape((-1, p))
-            [sums] = products(raw, K, np.ones(len(row)), targets, row, np.array([0, len(row)]), (1, M + p))
-            return Sums(sums[None, :M, :M], sums[None, M:, :M], pt.diag(sums[M:, M:]), count)
+            sums = products(raw, K, np.ones(len(row)), targets, row, np.array([0, len(row)]), (1, M + p))
+            return Sums(sums[:, :M, :M], sums[:, M:, :M], pt.diag(sums[0, M:, M:]), count)
 
         def by_output(points: Points) -> list[np.ndarray]:
             order = np.argsort(points.output % p, kind="stable")
