@@ -1,0 +1,112 @@
+"""A vector field's graph, compiled to the two functions that the filter calls.
+
+Both take pointers to ``z = (u, t)``, `theta`, `fixed`, `seed` and `out`. The forward one writes ``f`` and then
+``J = ∂f/∂u``. The reverse one reads their cotangents from `seed`, and writes the gradients in ``u`` and `theta`.
+"""
+
+import contextlib
+import functools
+import hashlib
+import uuid
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numba
+import numpy as np
+import pytensor
+import pytensor.tensor as pt
+from llvmlite import binding
+from pytensor.graph import Variable
+from pytensor.link.numba.cache import compile_numba_function_src
+from pytensor.link.numba.dispatch.basic import numba_funcify_ensure_cache
+
+from pymc_mogp.dynamics.ode.pointers import SIGNATURE
+from pymc_mogp.dynamics.ode.terms import Term, source
+from pymc_mogp.dynamics.ode.unroll import pull_back, unroll
+
+_LONGEST = 4000  # statements, beyond which straight-line code compiles more slowly than tensor Ops
+_TEMPLATE = """
+def field(z, theta, fixed, seed, out):
+    try:
+        {body}
+    except Exception:
+        for k in range({count}):
+            out[k] = nan
+"""
+
+Code = tuple[list[str], dict[str, Any], list[str | None]]
+"""Statements, the functions that they call, and those functions' cache keys."""
+
+
+class Function(NamedTuple):
+    """A compiled function, which the linker knows as `symbol`."""
+
+    symbol: str
+    address: int
+
+
+class CompiledField:
+    """The graph `f`, of `inputs`: the vectors ``z``, `theta` and `fixed`. It compiles on first use."""
+
+    def __init__(self, inputs: Sequence[Variable], f: Variable) -> None:
+        self.inputs, self.f, self.outputs = list(inputs), f, inputs[0].type.shape[0] - 1
+
+    def __reduce__(self) -> tuple:
+        return CompiledField, (self.inputs, self.f)
+
+    def __repr__(self) -> str:
+        return f"{self.forward.symbol} {self.reverse.symbol}"
+
+    @functools.cached_property
+    def forward(self) -> Function:
+        """Gives ``f`` and ``J``."""
+        return self._compile(False, self.outputs * (self.outputs + 1))
+
+    @functools.cached_property
+    def reverse(self) -> Function:
+        """Pulls their cotangents back."""
+        return self._compile(True, self.outputs + self.inputs[1].type.shape[0])
+
+    def _compile(self, reverse: bool, count: int) -> Function:
+        code = None
+        with contextlib.suppress(NotImplementedError):
+            code = self._scalar_code(reverse)
+        lines, scope, keys = code if code and len(code[0]) < _LONGEST else self._tensor_code(reverse, count)
+        text = _TEMPLATE.format(body="\n        ".join(lines), count=count)
+        identity = text, [key or uuid.uuid4() for key in keys], pytensor.__version__
+        key = hashlib.sha256(repr(identity).encode()).hexdigest()[:32]
+        if key not in _LOADED:
+            scope |= {"np": np, "nan": np.nan, "inf": np.inf, "carray": numba.carray, "__name__": __name__}
+            function = compile_numba_function_src(text, "field", scope, cache_key=key)
+            _LOADED[key] = numba.cfunc(SIGNATURE, cache=all(keys), error_model="numpy")(function)
+            binding.add_symbol(f"pymc_mogp_{key}", _LOADED[key].address)
+        return Function(f"pymc_mogp_{key}", _LOADED[key].address)
+
+    def _scalar_code(self, reverse: bool) -> Code:
+        p, named = self.outputs, zip(["z", "theta", "fixed"], self.inputs, strict=True)
+        z, theta, _ = leaves = [[Term(f"{name}[{k}]") for k in range(x.type.shape[0])] for name, x in named]
+        f = list(unroll(self.f, dict(zip(self.inputs, leaves, strict=True))))
+        values = f + [entry for value in f for entry in pull_back([value], [1.0], z[:p])]
+        seed = [Term(f"seed[{k}]") for k in range(len(values))]
+        return source(pull_back(values, seed, z[:p] + theta) if reverse else values)
+
+    def _tensor_code(self, reverse: bool, count: int) -> Code:
+        (z, theta, _), p = self.inputs, self.outputs
+        u, seed = pt.tensor(shape=(p,), dtype="float64"), pt.tensor(shape=(p * (p + 1),), dtype="float64")
+        t = pt.tensor(shape=(1,), dtype="float64")
+        f = pytensor.graph_replace(self.f, {z: pt.concatenate([u, t])}, strict=False)
+        J = pytensor.gradient.jacobian(f, u, disconnected_inputs="ignore", vectorize=True)
+        result = pt.concatenate([f, J.ravel()])
+        if reverse:
+            result = pt.concatenate(pytensor.grad(result @ seed, [u, theta], disconnected_inputs="ignore"))
+        inputs = [u, t, *self.inputs[1:], seed]
+        graph = pytensor.function(inputs, [result], mode="NUMBA", on_unused_input="ignore").maker.fgraph
+        function, key = numba_funcify_ensure_cache(graph)
+        views = [
+            f"carray({name}, {x.type.shape})" for name, x in zip(["theta", "fixed", "seed"], inputs[2:], strict=True)
+        ]
+        call = f"result = graph(carray(z, {p}), carray(z, {p + 1})[{p}:], {', '.join(views)})[0]"
+        return [call, f"for k in range({count}):", "    out[k] = result[k]"], {"graph": function}, [key]
+
+
+_LOADED: dict[str, Any] = {}

@@ -1,0 +1,137 @@
+"""The pass without data, which chooses the grid.
+
+A step that is a share ``a`` of the base step adds the variance factor ``w = a × rate + (tolerance × size)²``,
+where ``size`` follows the solution. The step is halved wherever the equation's residual is larger than the filter
+then expects, and doubled again, up to the base step, where it is far smaller. So the filter's stated uncertainty
+covers its error on every step that it keeps.
+
+Steps and sizes are powers of two. They are then locally constant in the parameters, and the gradient is exact.
+"""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from pymc_mogp.backends.native import inner
+from pymc_mogp.dynamics.ode.equation import equation
+from pymc_mogp.dynamics.ode.prior import prior
+from pymc_mogp.dynamics.ode.tape import (
+    BUDGET,
+    EXHAUSTED,
+    FRACTION,
+    FULL,
+    LONGEST,
+    POSITION,
+    RATIO,
+    SHARE,
+    SINGULAR,
+    SLACK,
+    SOLVED,
+    STEP,
+    T0,
+    TOLERANCE,
+    columns,
+)
+
+Array = np.ndarray
+
+_TICKS = 2**40  # in a base step; no step is shorter than one
+MOST_STEPS = 2**22  # so that positions in ticks fit an integer
+_FIRST = 16  # times shorter are the first steps, to make up for not knowing the higher derivatives
+_REJECT, _SHORTEN = 25.0, 2.0  # r² / s at which a step is taken again, and at which the next is halved
+_LINEAR = 3e-3  # of an output's peak: whatever the rate, a larger residual would spoil the linearisation
+_SUPPLE = 100.0  # the derivatives get this times the slack, or they would pull the solution back
+_FLOOR = 1e-4  # of an output's peak: below it, the tolerance is absolute
+_MEMORY = 0.9  # what is left of a size after a step, which carries it across a zero of the solution
+
+
+@inner
+def power_of_two(x: float) -> float:
+    """Round down to a power of two."""
+    return np.int64(np.float64(x).view(np.int64) & (0x7FF << 52)).view(np.float64)
+
+
+@functools.cache
+def explorer(p: int, q: int) -> Any:
+    """Return ``explore(u0, rate, settings, end, field)``, which gives the nodes, deviance, status and peaks."""
+    D, (W, Z, _, _, RECORDS, _, width), (fill, _, move, *_) = p * (q + 1), columns(p, q), prior(p, q)
+    (begin, impose, excess, *_), mean, calm = equation(p, q), D * D, 4.0 ** -(q + 2)
+
+    @inner
+    def march(nodes: Array, u0: Array, rate: Array, settings: Array, end: float, field: tuple, floor: Array) -> tuple:
+        S, T, scratch = np.empty(D * (D + 1)), np.empty(D * (D + 1)), np.empty(D * D)
+        A, Q, size, peak = np.empty((q + 1) ** 2), np.empty((q + 1) ** 2), np.zeros(p), np.zeros(p)
+        longest, scale = int(settings[LONGEST] * _TICKS), np.empty(p)
+        ticks, before, position, k, total, status = longest // _FIRST, 1, 0, 0, 0.0, SOLVED
+        steady, quiet, forced, ratio = 0, 0, 0, 0.0
+        while end > 0.0 and ticks > 1 and (q + 1) * ticks > end * _TICKS:
+            ticks //= 2
+        while k == 0 or position < end * _TICKS:
+            if k == len(nodes) or k > settings[BUDGET] + position // _TICKS:
+                status = FULL if k == len(nodes) else EXHAUSTED
+                break
+            row, share = nodes[k], ticks / _TICKS
+            h, reached = share * settings[STEP], position + ticks if k else 0
+            row[RATIO], row[FRACTION], row[POSITION], row[SHARE] = ticks / before, 1.0, reached / _TICKS, share
+            row[Z + p] = settings[T0] + row[POSITION] * settings[STEP]
+            for i in range(p):
+                now = abs(S[mean + i] if k else u0[i])
+                peak[i] = max(peak[i], now) if k else now
+                size[i] = max(now, _MEMORY * size[i] if k else 0.0, _FLOOR * peak[i], floor[i])
+                scale[i], slack = max(peak[i], size[i]), share * settings[SLACK + i]
+                row[W + i] = share * rate[i] + _SUPPLE * slack + power_of_two(settings[TOLERANCE] * size[i]) ** 2
+                row[W + p + i] = slack
+            if k == 0:
+                begin(S, row, u0, h, field)
+                k, before, position, total, steady, quiet = 1, ticks, 0, 0.0, 0, 0
+                continue
+            if row[RATIO] != ratio:
+                ratio = row[RATIO]
+                fill(A, Q, ratio, 1.0)
+            move(T, S, A, Q, row[W:], scratch)
+            worst, deviance = impose(T, row, h, field)
+            worst = max(worst, (excess(row, h, scale) / max(_LINEAR, settings[TOLERANCE])) ** 2)
+            if worst < _REJECT and np.isfinite(deviance):
+                S, T = T, S
+                k, before, position, total, steady = k + 1, ticks, reached, total + deviance, steady + 1
+                quiet, forced = quiet + 1 if worst < calm else 0, forced if ticks < 1024 else 0
+                if worst > _SHORTEN and steady > q and ticks > 1:
+                    ticks, steady = ticks // 2, 0
+                elif quiet > q and ticks < longest and position % (2 * ticks) == 0:
+                    ticks, steady, quiet = 2 * ticks, 0, 0
+            elif ticks > 1:
+                ticks, steady, quiet = ticks // 2, 0, 0
+                k = k if k > q + 1 else 0  # the first steps are only checked by the ones after them
+            elif forced < 2 and np.isfinite(deviance):
+                # A jump that dwarfs the solution is passed at its own size. A pole would ask for that without end.
+                forced += 1
+                for i in range(p):
+                    size[i] = max(size[i], 4.0 * abs(row[RECORDS + i * (D + 2) + D]) / settings[TOLERANCE])
+            else:
+                status = SINGULAR
+                break
+        return k, total, status, peak
+
+    @inner
+    def explore(u0: Array, rate: Array, settings: Array, end: float, field: tuple) -> tuple:
+        # An output that starts at zero borrows a scale from the others, until its own peak is known.
+        least, floor, nodes = np.inf, np.empty(p), np.empty((min(int(4 * end), 2**16) + int(end) + 512, width))
+        for i in range(p):
+            least = min(least, abs(u0[i])) if u0[i] else least
+        for i in range(p):
+            floor[i] = 1e-100 if u0[i] else max(_FLOOR * (least if least < np.inf else 1.0), 1e-100)
+        while True:
+            count, deviance, status, peak = march(nodes, u0, rate, settings, end, field, floor)
+            again = status == FULL
+            if again:
+                nodes = np.empty((min(4 * len(nodes), int(end + settings[BUDGET]) + 3), width))
+            for i in range(p):
+                if status == SOLVED and 1e-90 < 10.0 * _FLOOR * peak[i] < floor[i]:
+                    floor[i], again = _FLOOR * peak[i], True
+            if not again:
+                for i in range(p):
+                    peak[i] = max(peak[i], floor[i])
+                return nodes[:count], deviance, status, peak
+
+    return explore

@@ -1,0 +1,119 @@
+"""The two forward passes: with the equation alone, and then on the same grid with the points as well.
+
+Point ``i`` lies at ``positions[i]``, in order, and need not be a node. It observes ``output[i]``, or if that is
+``p + o`` it is a query of output ``o``, which is recorded but not absorbed.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from pymc_mogp.backends.native import inner
+from pymc_mogp.dynamics.ode.equation import equation
+from pymc_mogp.dynamics.ode.explore import explorer, power_of_two
+from pymc_mogp.dynamics.ode.prior import prior
+from pymc_mogp.dynamics.ode.tape import (
+    FRACTION,
+    NEXT,
+    POSITION,
+    PREDICTED,
+    RATIO,
+    RECORD,
+    SHARE,
+    SINGULAR,
+    SOLVED,
+    STEP,
+    STRAYED,
+    TOLERANCE,
+    columns,
+)
+from pymc_mogp.solvers.gaussian import log_normal
+from pymc_mogp.solvers.statespace.update import update
+
+Array = np.ndarray
+
+_OF_NOISE = 1e-2  # the tolerance is at most this share of the noise, so that precise data get a finer grid
+_STRAY = 0.5  # of an output's peak: a residual so large shows that the second pass has lost the solution
+_TIGHTEST = 1e-11  # rounding swamps any smaller residual
+
+
+def forward(p: int, q: int) -> Callable:
+    """Return the routine that gives both passes' nodes, the points' rows, and the log likelihood and status."""
+    D, (W, Z, _, _, _, _, width), (fill, _, move, *_) = p * (q + 1), columns(p, q), prior(p, q)
+    (begin, impose, excess, *_), (gather, absorb, _, _), explore = equation(p, q), update(D), explorer(p, q)
+
+    @inner
+    def follow(
+        plan: Array, nodes: Array, rows: Array, u0: Array, step: float, field: tuple, points: tuple, peak: Array
+    ) -> tuple:
+        positions, output, values, variances = points
+        S, scratch, A, Q = np.empty(D * (D + 1)), np.empty(D * D), np.empty((q + 1) ** 2), np.empty((q + 1) ** 2)
+        k, i, position, share, deviance, filled = 0, 0, 0.0, plan[0, SHARE], 0.0, (0.0, 0.0)
+        largest = 0.0
+        while k < len(plan) or i < len(rows):
+            is_point = i < len(rows) and (k == len(plan) or positions[i] < plan[k, POSITION])
+            row, target = (rows[i], positions[i]) if is_point else (nodes[k], plan[k, POSITION])
+            ratio, fraction = 1.0, 0.0
+            if (k < len(plan) and target > position) or (k > 0 and not is_point):
+                ratio, fraction = plan[k, SHARE] / share, (target - position) / plan[k, SHARE]
+                if (ratio, fraction) != filled:
+                    filled = ratio, fraction
+                    fill(A, Q, ratio, fraction)
+                move(S, S, A, Q, plan[k, W:], scratch)
+                position, share = target, plan[k, SHARE]
+            if is_point:
+                o = output[i] % p
+                for j in range(D + 1):
+                    row[RECORD + j] = 0.0
+                gather(row, RECORD, S, o, 1.0)
+                row[NEXT], row[PREDICTED] = k, -row[RECORD + D]
+                r, s = values[i] - row[PREDICTED], row[RECORD + o] + (variances[i] if output[i] < p else 0.0)
+                row[RECORD + D], row[RECORD + D + 1] = r, s
+                if output[i] < p:
+                    absorb(S, row, RECORD)
+                    deviance += r * r / s + np.log(s)
+                i += 1
+            else:
+                for j in range(Z + p + 1):
+                    row[j] = plan[k, j]
+                if k == 0:
+                    begin(S, row, u0, share * step, field)
+                else:
+                    deviance += impose(S, row, share * step, field)[1]
+                    largest = max(largest, excess(row, share * step, peak))
+                k += 1
+            row[RATIO], row[FRACTION] = ratio, fraction
+        return deviance, largest
+
+    def ode_forward(
+        u0: Array,
+        theta: Array,
+        rate: Array,
+        variances: Array,
+        values: Array,
+        fixed: Array,
+        settings: Array,
+        positions: Array,
+        output: Array,
+        addresses: Array,
+    ) -> tuple:
+        field, tightened, count = (addresses[0], theta, fixed), settings.copy(), 0
+        for i in range(len(values)):
+            if output[i] < p:
+                bound = power_of_two(_OF_NOISE * np.sqrt(variances[i]) / abs(values[i]))
+                tightened[TOLERANCE] = min(tightened[TOLERANCE], max(bound, _TIGHTEST))
+                count += 1
+        plan, alone, status, peak = explore(u0, rate, tightened, positions[-1], field)
+        nodes, rows = np.empty((len(plan), width)), np.empty((len(values), RECORD + D + 2))
+        result = np.empty(2)
+        if status == SOLVED:
+            for i in range(len(values)):
+                peak[output[i] % p] = max(peak[output[i] % p], abs(values[i]))
+            points = positions, output, values, variances
+            joint, largest = follow(plan, nodes, rows, u0, settings[STEP], field, points, peak)
+            status = STRAYED if largest > _STRAY else SOLVED if np.isfinite(joint) else SINGULAR
+            result[0] = log_normal(joint - alone, count)[()]
+        result[1] = status
+        return plan, nodes, rows, result
+
+    return ode_forward

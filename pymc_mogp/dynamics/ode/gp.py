@@ -1,0 +1,204 @@
+"""`ODEGP`: the solution of an ordinary differential equation, as a GP that has been told the equation."""
+
+from collections.abc import Callable, Mapping, Sequence
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytensor.tensor as pt
+import xarray as xr
+from pytensor.graph import Variable
+
+from pymc_mogp.backends.evaluate import current_value
+from pymc_mogp.dynamics.ode.field import Field
+from pymc_mogp.dynamics.ode.forecast import Forecast
+from pymc_mogp.dynamics.ode.problem import Problem
+from pymc_mogp.dynamics.ode.process import Trajectory
+from pymc_mogp.dynamics.ode.start import find_start
+from pymc_mogp.models.coords import is_count, read_labels
+from pymc_mogp.models.data import Declared, read_observed
+from pymc_mogp.models.leave_out import LeaveOut
+from pymc_mogp.models.means import per_output
+from pymc_mogp.models.noise import default_noise, standard_deviations
+from pymc_mogp.models.predictive import Predictive, Query
+from pymc_mogp.models.variables import check_labels, register
+from pymc_mogp.structure.units import Units
+
+_LARGEST = 200  # numbers in the state: a step costs their square for each output
+
+
+class ODEGP(Predictive):
+    """The solution of ``u′ = rhs(u, t, params)`` from ``u(t0) = u0``, with one output for each entry of ``u``.
+
+    The solver is a Kalman filter, so its error is part of the likelihood. Without data, `predict` returns the
+    solution with that error.
+
+    Parameters
+    ----------
+    rhs : callable
+        ``rhs(u, t, params)``, written in PyTensor, returns the derivatives as a tensor or a list. `u` is ``(p,)``
+        and `t` a scalar.
+    u0 : tensor_like, (p,)
+    params : optional
+        A tensor, or a list or dict of tensors, which reaches `rhs` in the same form.
+    t0 : float
+        No time may be earlier.
+    order : int
+        The number of derivatives in the filter's state, from 2 to 6.
+    substeps : float
+        Base steps for each interval between the data's times, on average. The solver halves them where it must.
+    diffusion : tensor_like, optional
+        The diffusion of the prior's highest derivative, in the data's units: one value, or one for each output. It
+        lets the solution stray from the equation between nodes. By default only the solver's own error does.
+    outputs : list, optional
+        The outputs' labels. By default, the columns of a DataFrame `y`.
+    tol : float
+        The residual that the equation may leave over a step, relative to the solution. The solution's error is
+        typically a hundred times smaller. Precise data tighten it.
+    max_steps : int
+        The most steps that halving may add. Beyond it the log density is −inf, with a warning.
+    """
+
+    num_components = 1
+
+    def __init__(
+        self,
+        rhs: Callable[..., Any],
+        u0: Any,
+        params: Any = None,
+        t0: float = 0.0,
+        order: int = 4,
+        substeps: float = 4,
+        diffusion: Any = None,
+        *,
+        outputs: Sequence[Any] | None = None,
+        tol: float = 1e-5,
+        max_steps: int = 100_000,
+    ) -> None:
+        _require("t0", t0, isinstance(t0, Real) and np.isfinite(float(t0)), "a finite number")
+        _require("order", order, isinstance(order, Integral) and 2 <= order <= 6, "a whole number from 2 to 6")
+        _require("substeps", substeps, isinstance(substeps, Real) and 0 < substeps < np.inf, "a positive number")
+        _require("tol", tol, isinstance(tol, Real) and 1e-11 <= tol <= 0.1, "between 1e-11 and 0.1")
+        _require("max_steps", max_steps, isinstance(max_steps, Real) and 1000 <= max_steps < np.inf, "at least 1000")
+        field = Field(rhs, u0, params)
+        p = field.outputs
+        _require("u0", p, p * (order + 1) <= _LARGEST, f"at most {_LARGEST // (order + 1)} long at order {order}")
+        self.labels = read_labels(p if outputs is None else outputs)
+        _require("outputs", outputs, len(self.labels) == p, f"{p} labels, one for each value of `u0`")
+        kappa = per_output(0.0 if diffusion is None else diffusion, p, "diffusion")
+        _require("diffusion", diffusion, (known := current_value(kappa)) is None or known.min() >= 0, "zero or more")
+        self._problem = Problem(field, float(t0), int(order), float(substeps), kappa, float(tol), int(max_steps))
+        self.model = pm.Model.get_context(error_if_none=False)
+        self._process: Trajectory | None = None
+        self._name = ""
+
+    @property
+    def num_outputs(self) -> int:
+        """``p``."""
+        return len(self.labels)
+
+    @property
+    def process(self) -> Trajectory:
+        """The equation together with its data."""
+        if self._process is None:
+            raise ValueError("This ODEGP has no data yet: call `marginal_likelihood` first.")
+        return self._process
+
+    def __repr__(self) -> str:
+        data = "no data yet" if self._process is None else f"{len(self._process.data.points):,} values"
+        return f"<ODEGP: {self.num_outputs} output(s), order {self._problem.order}, {data}>"
+
+    def marginal_likelihood(
+        self, name: str, t: Any, y: Any, noise: Any = None, *, sigma: Any = None, yerr: Any = None, **kwargs: Any
+    ) -> Variable:
+        """Add the observed variable to the model, with the solution integrated out.
+
+        Parameters
+        ----------
+        name : str
+        t, y : array_like or pm.Data
+            ``(n,)`` and ``(n, p)``, in any order, or stacked as by `build_XY`. NaN in `y` is unobserved. If the
+            outputs have labels, a DataFrame needs columns only for those that are observed.
+        noise, sigma : tensor_like, optional
+            A standard deviation, or one for each output. `sigma` is another name for it. With neither this nor
+            `yerr`, the library adds ``{name}_noise``.
+        yerr : array_like, optional
+            Known standard errors, shaped like `y`, added to the noise.
+        **kwargs
+            Passed to the variable, such as `dims`.
+        """
+        model, p = pm.modelcontext(None), self.num_outputs
+        if self._process is not None:
+            raise ValueError(f"This ODEGP already has the data of `{self._name}`. Make another for a second series.")
+        if model.name_for(name) in model.named_vars:
+            raise ValueError(f"Variable name {name} already exists.")
+        if noise is not None and sigma is not None:
+            raise ValueError("`noise` and `sigma` are two names for one argument: give only one.")
+        noise = sigma if noise is None else noise
+        if isinstance(noise, pm.gp.cov.BaseCovariance) or "noise_cov" in kwargs:
+            raise TypeError("An ODEGP's noise is independent: give a standard deviation, or one for each output.")
+        known = model.coords.get("output") or ()
+        labels = read_labels(known) if is_count(self.labels) and len(known) == p else self.labels
+        data = read_observed(Declared([], None, -1), labels, t, _completed(y, labels), _completed(yerr, labels))
+        if data.form.columns != 1:
+            raise ValueError(f"`t` must be one column of times, not {data.form.columns}.")
+        self._problem.grid(data.points)
+        kwargs["dims"] = check_labels(name, data.form.shape(len(current_value(data.X))), model, kwargs)  # type: ignore[arg-type]
+        if noise is None and yerr is None:
+            values = np.ravel(current_value(data.y))[data.points.cell]  # type: ignore[arg-type]
+            variances = default_noise(name, Units.measure(data.labels, data.points, values, True)).variances
+        else:
+            variances = pt.zeros(p, "float64") if noise is None else standard_deviations(noise, p) ** 2
+        process = Trajectory(self._problem, data, variances)
+        variable = register(name, process, data.y, **kwargs)
+        self.model, self.labels, self._process, self._name = model, data.labels, process, variable.name
+        return variable
+
+    def query(self, pred_noise: bool, component: int | None) -> Query:
+        if component not in (None, 0, -1):
+            raise ValueError(f"An ODEGP has one component, the solution, so `component` cannot be {component!r}.")
+        return Forecast(self._problem, self.process if pred_noise else self._process, pred_noise)
+
+    def find_start(self, start: Mapping[str, Any] | None = None, *, progressbar: bool = True) -> dict[str, np.ndarray]:
+        """Search for the posterior's peak, in stages that get past the local peaks which trap ``pm.find_MAP``.
+
+        It moves all continuous variables of the model, and loosens the equation of every `ODEGP` in it. The peak
+        is that of the density on the sampler's scale, so it never lies on a boundary.
+
+        Parameters
+        ----------
+        start : dict, optional
+            Values to start from, by name. The others start at the model's initial point.
+        progressbar : bool
+
+        Returns
+        -------
+        dict
+            A point, as from ``pm.find_MAP``, for `predict` or for ``pm.sample(initvals=...)``. The samplers add a
+            jitter of ±1 to it, which can undo the search: pass ``compile_kwargs={"jitter_rvs": set()}`` for
+            nutpie, or ``init="adapt_diag"`` for PyMC's own NUTS.
+        """
+        return find_start(self.model, self.process, start, progressbar)
+
+    def compute_log_likelihood(
+        self, idata: xr.DataTree, leave_out: str = "cell", *, progressbar: bool = True
+    ) -> xr.DataTree:
+        """Add to `idata` the ``log_likelihood`` group, as `MultiOutputGP.compute_log_likelihood` does."""
+        values = LeaveOut(self.process, idata, leave_out).log_likelihood(self._name, progressbar)  # type: ignore[arg-type]
+        others = idata["log_likelihood"].to_dataset() if "log_likelihood" in idata.children else xr.Dataset()
+        others = others.drop_vars([self._name, values.dims[-1]], errors="ignore")
+        idata["log_likelihood"] = others.assign({self._name: values})
+        return idata
+
+
+def _require(name: str, value: Any, holds: Any, rule: str) -> None:
+    if not holds:
+        raise ValueError(f"`{name}` must be {rule}, not {value!r}.")
+
+
+def _completed(table: Any, labels: tuple) -> Any:
+    """Give a DataFrame an empty column for each labelled output that it leaves out."""
+    partial = isinstance(table, pd.DataFrame) and not is_count(labels) and set(table.columns) < set(labels)
+    return table.reindex(columns=list(labels)) if partial else table
