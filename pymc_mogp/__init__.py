@@ -2,6 +2,7 @@
 
 from pymc_mogp import cov
 from pymc_mogp.dynamics.learn import LearnedDynamics, learn_dynamics
+from pymc_mogp.dynamics.ode import ODEGP
 from pymc_mogp.dynamics.pde import Box, PDESolution, solve_pde
 from pymc_mogp.models.coregion import ICM, LCM, MultiOutputMarginal
 from pymc_mogp.models.gp import MultiOutputGP
@@ -17,6 +18,7 @@ from pymc_mogp.workflow.result import FitResult, load
 __all__ = [
     "ICM",
     "LCM",
+    "ODEGP",
     "ApproximationWarning",
     "Box",
     "FitResult",
