@@ -1,0 +1,97 @@
+"""The law ``du/dt = F(z)``, where ``z`` holds the fields and their derivatives at one place."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from itertools import combinations_with_replacement
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from pymc.gp.cov import Covariance
+
+from pymc_mogp.backends.evaluate import interpreted, roots
+from pymc_mogp.cov.derivatives import Order
+from pymc_mogp.solvers.lowrank.inducing import spread_out, whitener
+
+INDUCING = 100
+CHUNK = 512  # places evaluated at once, so that temporaries stay in the cache
+
+
+class Terms:
+    """The entries of ``z``: by derivative, then by field."""
+
+    def __init__(self, fields: Sequence[str], columns: Sequence[str], max_derivative: int) -> None:
+        places = range(len(columns))
+        taken = [c for total in range(max_derivative + 1) for c in combinations_with_replacement(places, total)]
+        joint = "" if all(len(column) == 1 for column in columns) else "_"
+        self.fields = list(fields)
+        self.orders: list[Order] = [tuple(along.count(c) for c in places) for along in taken]
+        self.labels = [
+            f"{u}_{joint.join(columns[c] for c in along)}" if along else u for along in taken for u in fields
+        ]
+        names = [*self.labels, "constant"], [*fields, *columns, "time", "point", "field"][len(fields) :]
+        if repeated := [name for group in names for name in group if group.count(name) > 1]:
+            raise ValueError(f"The name {repeated[0]!r} is taken: rename that field or column.")
+
+    def check(self, kernel: Any) -> None:
+        """Raise unless `kernel` can be a GP over the first of these terms."""
+        if not isinstance(kernel, Covariance):
+            raise TypeError(f"`cov_func` must be a `pm.gp.cov` kernel or None, not {kernel!r}.")
+        if kernel.input_dim > len(self.labels):
+            raise ValueError(f"`cov_func` has input_dim={kernel.input_dim}, but the terms are only {self.labels}.")
+        if variables := roots([kernel(np.zeros((1, kernel.input_dim)))]):
+            raise ValueError(f"`cov_func` depends on the variable {variables[0]}. Give it numbers.")
+
+
+class Features:
+    """What ``F`` is linear in: 1, each standardised term, and the inducing features of any `kernel`.
+
+    `sample` holds typical values of ``z``, ``(places, terms)``.
+    """
+
+    def __init__(self, sample: np.ndarray, kernel: Any) -> None:
+        self.kernel, self.centre, self.spread = kernel, sample.mean(axis=0), sample.std(axis=0) + 1e-150
+        self.linear = self.size = 1 + sample.shape[1]
+        self.read = np.array([] if kernel is None else kernel.active_dims, int)
+        self.low, self.high = sample.min(axis=0), sample.max(axis=0)
+        if kernel is not None:
+            standard = (sample - self.centre) / self.spread
+            self.inducing = standard[spread_out(standard[:, self.read], INDUCING), : kernel.input_dim]
+            K = self.covariance(self.inducing)
+            self.whitener = whitener(K) / np.sqrt(K.diagonal().mean())
+            self.size += self.whitener.shape[1]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "covariance"}
+
+    @cached_property
+    def covariance(self) -> Callable[[np.ndarray], np.ndarray]:
+        z = pt.tensor(dtype="float64", shape=(None, self.kernel.input_dim))
+        return interpreted([z], self.kernel(z, self.inducing))
+
+    def smooth_part(self, standard: np.ndarray, right: np.ndarray) -> np.ndarray:
+        """``k(standard, inducing) @ right``, for places along the first axis."""
+        z = standard[:, : self.kernel.input_dim]
+        return np.concatenate([self.covariance(z[k : k + CHUNK]) @ right for k in range(0, len(z), CHUNK)])
+
+    def __call__(self, z: np.ndarray) -> np.ndarray:
+        """The features, ``(..., size)``, of `z`, ``(..., terms)``."""
+        standard = (z.reshape(-1, z.shape[-1]) - self.centre) / self.spread
+        smooth = [] if self.kernel is None else [self.smooth_part(standard, self.whitener)]
+        return np.column_stack([np.ones(len(standard)), standard, *smooth]).reshape(*z.shape[:-1], -1)
+
+    def rate(self, z: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """``F``, ``(laws, places, p)``, given `z`, ``(laws, places, terms)``, and `weights`, ``(laws, size, p)``."""
+        standard = (z - self.centre) / self.spread
+        rate = weights[:, :1] + standard @ weights[:, 1 : self.linear]
+        if self.kernel is not None:
+            for row, places, right in zip(rate, standard, self.whitener @ weights[:, self.linear :], strict=True):
+                row += self.smooth_part(places, right)
+        return rate
+
+    def tangent(self, sample: np.ndarray) -> np.ndarray:
+        """The matrix, ``(1 + terms, size)``, from weights to the mean tangent of ``F``: a constant, then slopes."""
+        steps = 1e-4 * np.diag(self.spread)
+        slopes = np.array([(self(sample + step) - self(sample - step)).mean(axis=0) for step in steps])
+        slopes /= 2e-4 * self.spread[:, None]
+        return np.vstack([self(sample).mean(axis=0) - sample.mean(axis=0) @ slopes, slopes])

@@ -1,0 +1,158 @@
+"""Fitting the law, then replaying the runs under it to remove the estimator's bias and to measure its misfit."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy import linalg
+
+from pymc_mogp.dynamics.learn import regression
+from pymc_mogp.dynamics.learn.edges import find_edges
+from pymc_mogp.dynamics.learn.flow import Flow, Law, at_points
+from pymc_mogp.dynamics.learn.integrate import BlowUp
+from pymc_mogp.dynamics.learn.law import Features, Terms
+from pymc_mogp.dynamics.learn.runs import Run
+from pymc_mogp.dynamics.learn.smoothing import Smoother, fit_smoother
+
+MARGIN = 0.05  # of the width, left out at each face, where derivatives are least certain
+SAMPLE = 20_000
+ROUNDS = 4
+STAGES = 4 + ROUNDS
+NOISIEST = 0.5  # share of any combination of the linear terms that may be noise
+
+
+class Training:
+    """The fit to standardised `runs`. `stages` carries it out.
+
+    Attributes
+    ----------
+    law : Law
+    deviations : (units, size, p) array
+        Their sum with standard normal factors has the jackknife's covariance of the law's weights.
+    unexplained : (p,) array
+        The root mean square error of a replay, beyond what noise explains, over that of the change since
+        its start. NaN if the runs cannot be replayed.
+    """
+
+    def __init__(self, runs: Sequence[Run], smoother: Smoother, terms: Terms) -> None:
+        self.runs, self.smoother, self.terms, self.fields = runs, smoother, terms, len(terms.fields)
+        self.unexplained = np.full(self.fields, np.nan)
+        self.rng = np.random.default_rng(0)
+
+    def stages(self, grow: bool, kernel: Any, edges: str | None) -> Iterator[None]:
+        """Do the fit, yielding after each stage."""
+        self.smoother = fit_smoother(self.runs, self.smoother, grow)
+        yield
+        self.smooth()
+        yield
+        self.regress(kernel, edges)
+        yield
+        if "unknown" in self.law.edges:
+            return
+        estimate = self.law
+        try:
+            for _ in range(ROUNDS):
+                flow = Flow(self.law, self.smoother)
+                replays = self.replay(flow, [run[0] for run in self.weights])
+                settled = self.correct(estimate.weights, replays)
+                yield
+                if settled:
+                    break
+            self.measure()
+        except BlowUp:
+            self.law = estimate
+        yield
+
+    def smooth(self) -> None:
+        """Smooth the runs, and pure noise at the same points."""
+        smoother, domain = self.smoother, self.smoother.domain
+        both = [smoother.smooth(run, self.rng.normal(size=run.Y.shape) * smoother.noise[:, None]) for run in self.runs]
+        self.weights, self.noise = zip(*both, strict=True)
+        margins = MARGIN * domain.width * ~domain.periodic
+        limits = zip(domain.low + margins, domain.high - margins, 2 * smoother.harmonics + 1, strict=True)
+        self.nodes = [low + (high - low) * (np.arange(n) + 0.5) / n for low, high, n in limits]
+
+    def local(self, weights: np.ndarray) -> np.ndarray:
+        """``z`` on the grid, ``(T, places, terms)``."""
+        parts = [self.smoother.on_grid(weights, self.nodes, order) for order in self.terms.orders]
+        return np.concatenate(parts, axis=1).swapaxes(1, 2)
+
+    def moments(self, features: Features, weights: Sequence[np.ndarray]) -> np.ndarray:
+        pairs = ((run.t, self.local(w)) for run, w in zip(self.runs, weights, strict=True))
+        return regression.moments(features, self.fields, pairs, len(self.runs))
+
+    def regress(self, kernel: Any, edges: str | None) -> None:
+        places = (self.local(run).reshape(-1, len(self.terms.labels)) for run in self.weights)
+        sample = np.vstack([z[self.rng.integers(len(z), size=1 + SAMPLE // len(self.runs))] for z in places])
+        self.require_signal(Features(sample, None))
+        features = Features(sample, kernel)
+        units = self.moments(features, self.weights)
+        self.amplitudes, self.total = regression.best_amplitudes(units, features), units.sum(axis=0)
+        left_out = regression.left_out(units, features, self.amplitudes)
+        self.deviations = (left_out - left_out.mean(axis=0)) * np.sqrt(1 - 1 / len(units))
+        faces = find_edges(self.smoother, self.nodes, self.weights, self.noise)
+        self.law = Law(
+            self.terms,
+            features,
+            features.tangent(self.rng.permutation(sample)[:4000]),
+            regression.solve(self.total, features, self.amplitudes),
+            np.where(faces == "periodic", faces, edges or faces),
+            float(np.median(np.concatenate([np.diff(run.t) for run in self.runs]))),
+        )
+
+    def require_signal(self, linear: Features) -> None:
+        """Raise if some combination of the terms is mostly noise, so that the runs leave its weight open."""
+        signal, noise = (
+            self.moments(linear, w).sum(axis=0)[: linear.size, : linear.size] for w in (self.weights, self.noise)
+        )
+        signal, noise = (m[1:, 1:] - np.outer(m[0, 1:], m[0, 1:]) / m[0, 0] for m in (signal, noise))
+        shares, directions = linalg.eigh(noise, signal + noise + 1e-12 * np.trace(signal + noise) * np.eye(len(noise)))
+        if not shares[-1] < NOISIEST / (1 + NOISIEST):
+            parts = np.abs(directions[:, -1])
+            labels = [label for label, part in zip(self.terms.labels, parts, strict=True) if part > 0.3 * parts.max()]
+            fault = f"tell {' from '.join(labels)}" if len(labels) > 1 else f"show {labels[0]} above the noise"
+            raise ValueError(
+                f"The runs do not {fault}, so they leave the law open. Add runs that start from other shapes, "
+                "add points, or lower `max_derivative`."
+            )
+
+    def replay(self, flow: Flow, starts: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """Each run as the law continues it from its start, measured without noise and smoothed."""
+        times = np.unique(np.concatenate([run.t for run in self.runs]))
+        wanted = np.transpose([np.isin(times, run.t) for run in self.runs])
+        paths: list[list[np.ndarray]] = [[] for _ in self.runs]
+        for states, members in zip(flow.advance(flow.start(np.array(starts)), times), wanted, strict=True):
+            for k in np.flatnonzero(members):
+                paths[k].append(states[k].copy())
+        values = (at_points(np.array(path), flow.functions(run.X)) for run, path in zip(self.runs, paths, strict=True))
+        return [self.smoother.smooth(run, Y)[1] for run, Y in zip(self.runs, values, strict=True)]
+
+    def correct(self, estimate: np.ndarray, replays: Sequence[np.ndarray]) -> bool:
+        """Move towards the law whose runs would give the `estimate`; say whether the move was small.
+
+        Noise in ``z`` flattens a regression, and smoothing and quadrature bend it. Noisy replays suffer the same.
+        """
+        law, size = self.law, self.law.features.size
+        noisy = ([run + sign * noise for run, noise in zip(replays, self.noise, strict=True)] for sign in (1, -1))
+        total = sum(self.moments(law.features, weights).sum(axis=0) for weights in noisy)
+        move = estimate - regression.solve(total, law.features, self.amplitudes)
+        self.law = replace(law, weights=law.weights + move)
+        moved, spread, whole = (np.sum(w * (self.total[:size, :size] @ w)) for w in (move, self.deviations, estimate))
+        return moved < max(spread, 0.01**2 * whole)
+
+    def measure(self) -> None:
+        """Compare the replays' misfit with the misfit that a true law would leave."""
+        flow = Flow(self.law, self.smoother)
+        replays = self.replay(flow, [run[0] for run in self.weights])
+        mock = [run + noise for run, noise in zip(replays, self.noise, strict=True)]
+        again = self.replay(flow, [run[0] for run in mock])
+
+        def squares(first: Sequence[np.ndarray], second: Sequence[np.ndarray]) -> np.ndarray:
+            gaps = (self.smoother.on_grid((a - b)[1:], self.nodes) for a, b in zip(first, second, strict=True))
+            return np.array([np.sum(gap**2, axis=(0, 2)) for gap in gaps])
+
+        excess = squares(self.weights, replays) - squares(mock, again)
+        doubt = excess.std(axis=0) / np.sqrt(len(excess))
+        change = squares(self.weights, [run[:1] for run in self.weights]).mean(axis=0)
+        self.unexplained = np.sqrt(np.maximum(excess.mean(axis=0) - doubt, 0) / change)
