@@ -10,7 +10,7 @@ from numba.extending import get_cython_function_address, intrinsic
 from pymc_mogp.backends.native import inner
 
 for _library, _names in {
-    "blas": ("dgemm", "dsymm", "dsyr2k", "dtrmm", "dtrsm"),
+    "blas": ("dgemm", "dsymm", "dsyr2k", "dsyrk", "dtrmm", "dtrsm"),
     "lapack": ("dlarfb", "dlarft", "dpotrf", "dpotri", "dpotrs", "dsygvd", "dsytrd"),
 }.items():
     for _name in _names:
@@ -44,6 +44,12 @@ def fortran(_: Any, name: Any, *arguments: Any) -> Any:
         builder.call(function, [reference(context, builder, *argument) for argument in given])
 
     return types.void(name, types.StarArgTuple.from_types(arguments)), generate
+
+
+@inner
+def finite(x: float) -> bool:
+    """Say whether `x` is finite. Numba's own test is ``x − x``, which reassociation may turn into zero."""
+    return abs(x) < np.inf
 
 
 @inner
@@ -90,7 +96,7 @@ def factorise(C: np.ndarray) -> float:
 def solve_and_invert(C: np.ndarray, b: np.ndarray) -> float:
     """Overwrite `b` with ``C⁻¹b`` and the upper triangle of `C` with ``C⁻¹``. Return ``log|C|``, or NaN."""
     logdet = factorise(C)
-    if np.isfinite(logdet):
+    if finite(logdet):
         n, info = len(C), np.empty(1, np.int32)
         fortran("dpotrs", "L", n, 1, C, n, b, n, info)
         fortran("dpotri", "L", n, C, n, info)

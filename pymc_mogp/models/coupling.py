@@ -60,6 +60,11 @@ class Given:
         """Whether no prior is needed."""
         return self.B is not None or (self.W is not None and self.kappa is not None)
 
+    @property
+    def adds_variables(self) -> bool:
+        """Whether the library makes a ``B`` that varies, and so records it."""
+        return self.B is None and not (self.complete and is_constant(self.W) and is_constant(self.kappa))
+
     def matrix(self, name: str, units: Units, chosen: np.ndarray, dim: str) -> Variable:
         """Return ``B`` among the `chosen` outputs, adding any missing prior to the present model."""
         if self.B is not None:
@@ -105,13 +110,11 @@ class Coupling:
 
     def _create(self, units: Units) -> list[Variable]:
         model, p = self.model, len(self.labels)
-        if self.complete:
-            matrices = [part.matrix(self.name, units, self.chosen, "") for part in self.given]
-        if not self.complete or (
-            model and any(g.B is None and not is_constant(B) for g, B in zip(self.given, matrices, strict=True))
-        ):
-            with model:  # type: ignore[union-attr]
+        if model is not None and any(part.adds_variables for part in self.given):
+            with model:
                 matrices = self._add_to(model, units)
+        else:
+            matrices = [part.matrix(self.name, units, self.chosen, "") for part in self.given]
         if len(self.chosen) == p:
             return matrices
         embedding = np.eye(p)[:, self.chosen]

@@ -81,7 +81,7 @@ class Forecast(Query):
         return [new.in_cell_order(new.site)]
 
     def _mean(self, at: At, rows: np.ndarray) -> Any:
-        return at(self.process.mean, rows) if self.whole else 0.0
+        return self.process.mean.at(at, rows) if self.whole else 0.0
 
     def _extra(self, at: At, new: Points) -> Any:
         return at(self.fresh.extra, new.rows) if self.fresh.uneven_white else 0.0

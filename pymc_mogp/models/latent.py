@@ -26,7 +26,9 @@ def add_latent(
     """Add the function at ``data.X`` to the present model, and return the process that observes it."""
     form, p = data.form, data.form.outputs
     system, layout = System(terms, p), Layout(data.arrange, [data.X], data.points)
-    choice, rows = choose(system, data.points, request, latent=True), form.symbolic_rows(data.X, "X")
+    # The solver sees no noise here, so a plain one stands in: only the kernels can be an obstacle.
+    smooth = System([term for term in terms if not term.white], p, pt.ones(p))
+    choice, rows = choose(smooth, data.points, request, latent=True), form.symbolic_rows(data.X, "X")
 
     def normals(shape: tuple, kind: str = "rotated") -> Variable:
         return pm.Normal(f"{name}_{kind}_", 0.0, 1.0, shape=shape)

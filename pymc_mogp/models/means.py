@@ -8,7 +8,7 @@ import pytensor.tensor as pt
 from pymc.gp import mean as stock
 from pytensor.graph import Variable
 
-from pymc_mogp.backends.evaluate import current_value
+from pymc_mogp.backends.evaluate import At, current_value, is_constant
 from pymc_mogp.cov.stacked import as_float
 from pymc_mogp.structure.arrays import shape_of
 from pymc_mogp.structure.form import Form
@@ -27,6 +27,8 @@ def per_output(value: Any, outputs: int, name: str) -> Variable:
         raise ValueError(f"`{name}` must be one number, or one for each of {outputs} outputs, not shape {shape}.")
     if (known := current_value(tensor)) is not None and not np.isfinite(known).all():
         raise ValueError(f"`{name}` must be finite, but is {known}.")
+    if is_constant(tensor):
+        return pt.constant(known * np.ones(outputs))
     return pt.specify_shape(tensor, outputs) if shape == (outputs,) else tensor.reshape(()) * np.ones(outputs)
 
 
@@ -50,6 +52,12 @@ class Mean:
         output = output_of(rows)
         values = [part[output] if isinstance(part, Variable) else self._part(part, rows) for part in self.parts]
         return sum(values[1:], values[0]) if values else pt.zeros(rows.shape[:1], "float64")
+
+    def at(self, at: At, rows: np.ndarray) -> np.ndarray:
+        """Evaluate the mean."""
+        if not all(isinstance(part, Variable) for part in self.parts):
+            return at(self, rows)
+        return sum(map(at.value, self.parts), np.zeros(self.form.outputs))[rows[:, -1].astype(int)]
 
     def _part(self, part: Any, rows: Variable) -> Variable:
         p = self.form.outputs

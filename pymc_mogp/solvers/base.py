@@ -18,7 +18,7 @@ from pymc_mogp.solvers.factor import square_root
 from pymc_mogp.solvers.latent import dense_latent, factor_size
 from pymc_mogp.structure.layout import Layout
 from pymc_mogp.structure.points import Points, join
-from pymc_mogp.structure.system import Group, Selection, System, covariance_at
+from pymc_mogp.structure.system import Group, Selection, System, kernel_at
 
 Wanted = Literal["mean", "variance", "covariance"]
 Normals = Callable[[tuple], Variable]
@@ -126,12 +126,9 @@ class Solver(ABC):
         """Draw one group. A square root of ``B ⊗ K`` is the product of theirs."""
         size = len(points if group.per_row else points.inputs)
         reserve(48.0 * size**2, f"A joint draw at {size:,} points", "`predict_posterior` works in chunks.")
-        if group.per_row:
-            root = square_root(covariance_at(at, [group], points))
-            return root @ rng.standard_normal(root.shape[1])
-        root, mixing = square_root(at(group.between, points.inputs)), square_root(at.value(group.B))
+        root, mixing = square_root(kernel_at(at, group, points)), square_root(at.value(group.B))
         values = root @ (rng.standard_normal((root.shape[1], mixing.shape[1])) @ mixing.T)
-        return values[points.position, points.output]
+        return values[np.arange(size) if group.per_row else points.position, points.output]
 
     def conditional_draw(
         self,

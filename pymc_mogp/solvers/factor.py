@@ -43,7 +43,9 @@ def square_root(C: np.ndarray) -> np.ndarray:
     if not np.isfinite(scale).all():
         raise np.linalg.LinAlgError("The covariance has a negative or undefined variance at these parameter values.")
     inverse = 1.0 / np.where(scale > 0, scale, 1.0)  # a unit diagonal makes the rank tolerance relative
-    L, pivots, rank, _ = lapack.dpstrf((C * inverse * inverse[:, None]).T, lower=True, overwrite_a=True)
+    unit = C * inverse
+    unit *= inverse[:, None]
+    L, pivots, rank, _ = lapack.dpstrf(unit.T, lower=True, overwrite_a=True)
     F = np.empty((len(C), rank))
     F[pivots - 1] = np.tril(L[:, :rank])
     return F * scale[:, None]

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from pymc_mogp.backends.lapack import finite
 from pymc_mogp.backends.native import inner
 
 
@@ -9,7 +10,7 @@ from pymc_mogp.backends.native import inner
 def log_normal(deviance: float, count: int) -> np.ndarray:
     """Return the log density of `count` values, given ``rᵀC⁻¹r + log|C|``; −inf if that is not finite."""
     result = np.empty(())
-    result[()] = -0.5 * (deviance + count * np.log(2.0 * np.pi)) if np.isfinite(deviance) else -np.inf
+    result[()] = -0.5 * (deviance + count * np.log(2.0 * np.pi)) if finite(deviance) else -np.inf
     return result
 
 

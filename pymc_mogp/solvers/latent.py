@@ -6,7 +6,7 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph import Variable
 
-from pymc_mogp.backends.lapack import factorise, fortran, transposed_product
+from pymc_mogp.backends.lapack import factorise, finite, fortran, transposed_product
 from pymc_mogp.backends.native import Native
 from pymc_mogp.backends.ops import Mapping, Result
 from pymc_mogp.solvers.tables import kernel_tables
@@ -27,7 +27,7 @@ def _apply_factor(jitter: float) -> Callable:
             if U[i, i] == 0.0:  # a value that is always zero: any pivot will do
                 U[i, i] = 1.0
                 F[:, i] = 0.0
-        failed = not np.isfinite(factorise(U))
+        failed = not finite(factorise(U))
         fortran("dtrmm", "L", "L", "N", "N", n, r, np.nan if failed else 1.0, U, n, F, n)
         return F, U
 

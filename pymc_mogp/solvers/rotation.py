@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from pymc_mogp.backends.lapack import fortran, product, transposed_product
+from pymc_mogp.backends.lapack import finite, fortran, product, transposed_product
 from pymc_mogp.backends.native import Native, inner
 from pymc_mogp.structure.system import System
 
@@ -30,25 +30,9 @@ def rotate(B: np.ndarray, noise: np.ndarray) -> tuple[np.ndarray, np.ndarray, fl
             vectors[i, j], factor[i, j] = B[order[i], order[j]], noise[order[i], order[j]]
             total += vectors[i, j] + factor[i, j]
     signal, Pt, info = np.zeros(p), np.zeros((p, p)), np.ones(1, np.int32)
-    work, integers = np.empty(1 + 40 * p + 2 * p * p), np.empty(3 + 5 * p, np.int32)
-    if np.isfinite(total):
-        fortran(
-            "dsygvd",
-            1,
-            "V",
-            "L",
-            p,
-            vectors,
-            p,
-            factor,
-            p,
-            signal,
-            work,
-            len(work),
-            integers,
-            len(integers),
-            info,
-        )
+    work, spare = np.empty(1 + 40 * p + 2 * p * p), np.empty(3 + 5 * p, np.int32)
+    if finite(total):
+        fortran("dsygvd", 1, "V", "L", p, vectors, p, factor, p, signal, work, len(work), spare, len(spare), info)
     logdet = 0.0 if info[0] == 0 else np.nan
     for j in range(p):
         signal[j] = max(signal[j], 0.0)  # B is checked to be a covariance, so anything below is rounding

@@ -19,7 +19,7 @@ def kernel_tables(groups: Sequence[Group], layout: Layout) -> tuple[list[Variabl
     """
     if all(group.stationary for group in groups):
         position, slot, *lags = layout.derive(lambda points: [points.position, *lag_table(points.inputs)])
-        return [group.of_lags(lags) for group in groups], slot, position
+        return [group.of_lags(*lags) for group in groups], slot, position
     per_row = any(group.per_row for group in groups)
 
     def pairs(points: Points) -> list[np.ndarray]:

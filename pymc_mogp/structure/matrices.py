@@ -8,7 +8,7 @@ import pytensor.tensor as pt
 from pytensor.graph import Variable
 
 from pymc_mogp.backends.evaluate import current_value, is_constant
-from pymc_mogp.backends.lapack import factorise
+from pymc_mogp.backends.lapack import factorise, finite
 from pymc_mogp.backends.native import Native
 from pymc_mogp.backends.ops import Call, Result
 from pymc_mogp.cov.stacked import as_float
@@ -50,7 +50,7 @@ def _log_indicator() -> Callable:
                 valid &= abs(matrix[i, j] - matrix[j, i]) <= _TOLERANCE * scale
             correlation[i, i] += _TOLERANCE
         result = np.empty(())
-        result[()] = 0.0 if valid and np.isfinite(factorise(correlation)) else -np.inf
+        result[()] = 0.0 if valid and finite(factorise(correlation)) else -np.inf
         return (result,)
 
     return log_indicator

@@ -7,6 +7,7 @@ import numpy as np
 
 from pymc_mogp.structure.arrays import refuse
 from pymc_mogp.structure.form import Form
+from pymc_mogp.structure.pairs import lag_table
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +37,12 @@ class Points:
     def rows(self) -> np.ndarray:
         """Each point's inputs and output index, ``(N, d + 1)``."""
         return np.column_stack([self.inputs[self.position], self.output])
+
+    @cached_property
+    def lags(self) -> list[np.ndarray]:
+        """The `lag_table` of `inputs`, with a symmetric `slot`."""
+        slot, *lags = lag_table(self.inputs)
+        return [np.maximum(slot, slot.T), *lags]
 
     @cached_property
     def site_position(self) -> np.ndarray:
@@ -98,7 +105,9 @@ def arrange(
 ) -> Points:
     """Check the data and return the cells at which `y` is not NaN; without `y`, all cells."""
     inputs, output = form.split(X, name)
-    cell = np.arange(len(output)) if y is None else np.flatnonzero(_observed(form, len(X), y, yerr))
+    cell = np.arange(len(output)) if y is None else np.flatnonzero(observed_cells(form, len(X), y, yerr))
+    if not len(cell):
+        raise ValueError("`y` has no observed value: every entry is NaN.")
     row = cell // form.outputs if form.wide else cell
     return sort_points(inputs[row], output[cell], cell, row if form.wide else None)
 
@@ -109,13 +118,12 @@ def join(first: Points, second: Points) -> Points:
     return sort_points(rows[:, :-1], rows[:, -1].astype(np.int32), np.arange(len(rows)), None)
 
 
-def _observed(form: Form, length: int, y: np.ndarray, yerr: np.ndarray | None) -> np.ndarray:
+def observed_cells(form: Form, length: int, y: np.ndarray, yerr: np.ndarray | None) -> np.ndarray:
+    """Check `y` and `yerr` for `length` rows of `X`, and mark the values that are not missing."""
     if y.shape not in (form.shape(length), (*form.shape(length), 1)):
         raise ValueError(f"`X` has {length} rows, so `y` must have shape {form.shape(length)}, not {y.shape}.")
     refuse(np.isinf(y), y, "`y` must be finite, or NaN where missing")
     observed = ~np.isnan(y)
-    if not observed.any():
-        raise ValueError("`y` has no observed value: every entry is NaN.")
     if yerr is not None:
         if yerr.shape not in (form.shape(length), (*form.shape(length), 1)):
             raise ValueError(f"`yerr` must be shaped like `y`, {y.shape}, not {yerr.shape}.")

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pymc_mogp.structure.form import Form
-from pymc_mogp.structure.points import _observed as observed_cells
+from pymc_mogp.structure.points import observed_cells
 
 
 class Cells(NamedTuple):

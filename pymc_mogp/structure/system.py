@@ -56,7 +56,7 @@ class Group:
         unknown_noise = any(t.component is None and not f.stationary for t in self.terms for f in t.factors)
         return self.delays is not None or unknown_noise or any(factor.per_row for factor in self.factors)
 
-    def of_lags(self, lags: Sequence[Variable]) -> Variable:
+    def of_lags(self, *lags: Variable) -> Variable:
         """Return ``k`` at the given lag along each input column."""
         return self._combine(lambda factor: factor.of_lags(lags), lags[0])
 
@@ -175,12 +175,23 @@ def covariance(groups: Sequence[Group], A: Variable, B: Variable | None = None) 
     return sum(parts, pt.zeros((A.shape[0], right.shape[0]), "float64"))
 
 
+def kernel_at(at: At, group: Group, points: Points) -> np.ndarray:
+    """Evaluate a group's ``k`` among the distinct inputs of `points`, or among their rows if it is `per_row`."""
+    if group.stationary:
+        slot, *lags = points.lags
+        return at(group.of_lags, *lags).take(slot)
+    return at(group.between, points.rows if group.per_row else points.inputs)
+
+
 def covariance_at(at: At, groups: Sequence[Group], a: Points, b: Points | None = None) -> np.ndarray:
     """Evaluate `covariance` between points, with each kernel evaluated on distinct inputs only."""
     sides = [a] if b is None else [a, b]
     total = np.zeros((len(a), len(sides[-1])))
     for group in groups:
-        K = at(group.between, *(side.rows if group.per_row else side.inputs for side in sides))
+        if b is None:
+            K = kernel_at(at, group, a)
+        else:
+            K = at(group.between, *(side.rows if group.per_row else side.inputs for side in sides))
         if not group.per_row:
             K = K.take(sides[-1].position, axis=1).take(a.position, axis=0)
         weights = at.value(group.B).take(sides[-1].output, axis=1).take(a.output, axis=0)

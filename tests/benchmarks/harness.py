@@ -50,6 +50,20 @@ class Figure:
         return self.work, self.value, self.target + ("" if self.met else ", **missed**")
 
 
+@dataclass
+class Row:
+    """A row of a table with columns of its own, as a dict of formatted cells."""
+
+    values: dict
+
+    @property
+    def HEADER(self):
+        return tuple(self.values)
+
+    def cells(self):
+        return tuple(self.values.values())
+
+
 def duration(seconds):
     unit, size = next((u, s) for u, s in [("s", 1), ("ms", 1e-3), ("µs", 1e-6)] if seconds >= s or u == "µs")
     return f"{float(f'{seconds / size:.3g}'):g} {unit}"
@@ -80,14 +94,15 @@ def agreeing(call, model, point=None):
 def in_new_process(function, *arguments, cold=False):
     """Seconds taken by a new interpreter that runs a benchmark's `function`, its result, and the peak bytes."""
     code = (
-        f"import json, resource; from {function.__module__} import {function.__name__} as f; "
-        f"print(json.dumps([f(*{arguments!r}), 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss]))"
+        f"import json; from {function.__module__} import {function.__name__} as f; "
+        f"print(json.dumps([f(*{arguments!r}), open('/proc/self/status').read().partition('VmHWM:')[2].split()[0]]))"
     )
     with tempfile.TemporaryDirectory() as cache:
         empty = {"PYTENSOR_FLAGS": f"base_compiledir={cache}", "NUMBA_CACHE_DIR": cache} if cold else {}
         start = time.perf_counter()
         printed = subprocess.check_output([sys.executable, "-c", code], env=os.environ | empty)
-        return time.perf_counter() - start, *json.loads(printed.splitlines()[-1])
+        result, kibibytes = json.loads(printed.splitlines()[-1])
+        return time.perf_counter() - start, result, 1024 * int(kibibytes)
 
 
 def gradient(model, backend="numba", point=None):

@@ -1,6 +1,6 @@
 """One coregionalized problem, as a model for this library and as the same model for stock PyMC."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
@@ -108,5 +108,6 @@ class Work:
             pm.Poisson("counts", pm.math.exp(f), observed=np.rint(np.exp(self.y)))
         return model
 
-    def with_kernels(self, *kernels):
-        return replace(self, kernels=kernels)
+    def __str__(self):
+        inputs = len(np.unique(self.X[:, :-1], axis=0))
+        return f"{len(self.y):,} values of {self.p} outputs at {inputs:,} {self.d}-D inputs, {' + '.join(self.kernels)}"

@@ -1,5 +1,6 @@
 """The `Solver` over the complete and the gappy routines."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,13 +10,14 @@ from pymc_mogp.backends.evaluate import At
 from pymc_mogp.backends.native import Native
 from pymc_mogp.backends.ops import log_density
 from pymc_mogp.solvers.base import Conditioned, Solver, Wanted
+from pymc_mogp.solvers.factor import Cholesky
 from pymc_mogp.solvers.kronecker.complete import complete
 from pymc_mogp.solvers.kronecker.grid import Grid, with_gaps
-from pymc_mogp.solvers.rotation import rotation_obstacle
+from pymc_mogp.solvers.rotation import rotation, rotation_obstacle
 from pymc_mogp.solvers.tables import kernel_tables, table_cost, table_memory
 from pymc_mogp.structure.layout import Layout
 from pymc_mogp.structure.points import Points
-from pymc_mogp.structure.system import Selection, covariance_at, variance_at
+from pymc_mogp.structure.system import Selection, covariance_at, kernel_at, variance_at
 
 
 def _complete(sites: int, outputs: int) -> Native:
@@ -58,6 +60,9 @@ class Kronecker(Solver):
         n, p, g = self.sizes
         return 64.0 * n**2 + 24.0 * g * (n * p + g) + table_memory(self.system.groups, self.points)
 
+    def latent_cost(self) -> float:
+        return super().latent_cost() * (1.001 if self.sizes[2] else 1.0)  # the same work, named dense if gappy
+
     def log_density(self, layout: Layout, residual: Variable, extra: Variable) -> Variable:
         n, p, gaps = self.sizes
         [table], slot, _ = kernel_tables(self.system.groups, layout)
@@ -77,22 +82,41 @@ class _Diagonalised(Conditioned):
     def __init__(self, solver: Solver, at: At, residual: np.ndarray) -> None:
         self.system, self.points, self.at = solver.system, solver.points, at
         [group], points = self.system.groups, self.points
-        self.sites, self.B = points.inputs[points.site_position], at.value(group.B)
-        noise = at.value(self.system.noise)
-        self.grid = Grid(at(group.between, self.sites), self.B, noise, points.site, points.output)
-        self.a, _ = self.grid.solve(residual)
-        self.chunk = max(2**20 // (len(self.sites) + self.grid.gaps), 256)
+        self.sites, self.K, self.residual = points.inputs, kernel_at(at, group, points), residual
+        if len(points.site_position) > len(self.sites):
+            self.sites, self.K = self.sites[points.site_position], self.K[points.site_position][:, points.site_position]
+        self.B, self.noise = at.value(group.B), at.value(self.system.noise)
+        self.gaps = len(self.sites) * len(self.B) - len(points)
+        self.chunk = max(2**20 // (len(self.sites) + self.gaps), 256)
+
+    @cached_property
+    def grid(self) -> Grid:
+        return Grid(self.K, self.B, self.noise, self.points.site, self.points.output)
+
+    @cached_property
+    def alpha(self) -> np.ndarray:
+        """``C⁻¹r`` on the grid, ``(p, n)``."""
+        return self.grid.to_cells(self.grid.solve(self.residual)[0])
+
+    @cached_property
+    def alpha_alone(self) -> np.ndarray:
+        """`alpha` when nothing else needs the eigenvectors: a few Cholesky factors cost less."""
+        if self.gaps or len(self.B) > 8:
+            return self.alpha
+        (signal, Pt, _), identity = rotation(self.B, self.noise), np.eye(len(self.K))
+        parts = zip(signal, Pt @ self.residual.reshape(len(self.K), -1).T, strict=True)
+        return Pt.T @ [Cholesky((weight * self.K + identity).T).solve(z) for weight, z in parts]
 
     def moments(self, components: Selection, new: Points, wanted: Wanted) -> tuple[np.ndarray, Any]:
-        groups, grid, cells = self.system.select(components), self.grid, (new.position, new.output)
+        groups, cells = self.system.select(components), (new.position, new.output)
         cross = np.zeros((len(new.inputs), len(self.sites)))
         for group in groups:
             cross += self.at(group.between, new.inputs, self.sites)
-        mixing = grid.Pt @ self.B
-        mean = (cross @ (grid.U @ (self.a.T @ mixing)))[cells]
+        mean = (cross @ ((self.alpha_alone if wanted == "mean" else self.alpha).T @ self.B))[cells]
         if wanted == "mean":
             return mean, None
-        cross = cross @ grid.U
+        grid = self.grid
+        cross, mixing = cross @ grid.U, grid.Pt @ self.B
         regained = np.empty((len(new), grid.gaps))  # what the missing cells would have explained
         for o in np.unique(new.output) if grid.gaps else ():
             regained[new.output == o] = cross[new.position[new.output == o]] @ (mixing[:, o] @ grid.correction).T
@@ -113,4 +137,4 @@ class _Diagonalised(Conditioned):
                 i, k = (np.minimum(np.arange(len(grid.U)) + shift, len(grid.U) - 1) for shift in (left, right))
                 inverses = ((grid.U[i] * grid.U[k]) @ grid.weight.T)[site[:, 0], None, :]
                 blocks += (P * inverses * (step == left)[..., None]) @ (P * (step == right)[..., None]).mT
-        return grid.to_cells(self.a)[grid.seen], blocks
+        return self.alpha[grid.seen], blocks

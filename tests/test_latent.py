@@ -1,0 +1,81 @@
+"""`prior`: the covariance of the latent function, its gradient, and predictions after it."""
+
+import numpy as np
+import pymc as pm
+import pytensor
+import pytest
+from pymc.gp import cov
+
+from pymc_mogp import ICM
+from tests.problems import BY_NAME, trace
+from tests.reference import INTERPRETED, DenseGP, assert_close, finite_differences, likelihood
+
+cases = pytest.mark.parametrize(
+    ("name", "solver"),
+    [
+        *((name, solver) for name in ("complete", "repeats", "products") for solver in ("dense", "statespace")),
+        ("many outputs", "kronecker"),
+        ("scattered", "dense"),
+        ("delays", "auto"),
+    ],
+)
+
+
+def built(name, solver):
+    problem = BY_NAME[name]
+    with pm.Model() as model:
+        gp = problem.gp(solver)[0]
+        f = gp.prior("f", problem.data[0])
+        pm.StudentT("y", 4, mu=f, observed=np.nan_to_num(problem.data[1]))
+    function = pytensor.function(model.value_vars, model.replace_rvs_by_values([f])[0], mode=INTERPRETED)
+    return problem, model, gp, function, model.initial_point()["f_rotated_"].shape
+
+
+@cases
+def test_the_function_has_the_stated_mean_and_covariance(name, solver):
+    problem, _, _, f, shape = built(name, solver)
+    reference, rows, centre = problem.reference(), problem.rows(problem.data[0]), f(problem.theta, np.zeros(shape))
+    root = np.array([(f(problem.theta, z.reshape(shape)) - centre).ravel() for z in np.eye(np.prod(shape))])
+    assert centre.shape == problem.data[1].shape
+    assert_close(centre.ravel(), reference.mean(rows))
+    assert_close(root.T @ root, reference.covariance(rows, rows), 3e-8)  # B and K each get the jitter of 1e-8
+
+
+@cases
+def test_gradient(name, solver):
+    problem, model, _, _, shape = built(name, solver)
+    rng, density = np.random.default_rng(0), likelihood(model)
+    z = rng.normal(size=shape)
+    _, dtheta, dz = likelihood(model, gradient=True)(problem.theta, z)
+    assert_close(dtheta, finite_differences(lambda x: density(x, z), problem.theta, 1e-4), 1e-6)
+    direction = rng.normal(size=shape)
+    along = finite_differences(lambda s: density(problem.theta, z + s * direction), np.zeros(1))
+    assert_close(np.vdot(dz, direction), along[0])
+
+
+@cases
+def test_predictions_condition_on_the_function(name, solver):
+    problem, _, gp, f, shape = built(name, solver)
+    z, reference = np.random.default_rng(0).normal(size=shape), problem.reference()
+    rows, values = problem.rows(problem.data[0]), f(problem.theta, z).ravel()
+    exact = DenseGP(reference.terms, rows, values, 1e-8 * np.eye(len(rows)), reference.means, reference.delays)
+    mean, covariance = exact.conditional(problem.rows(problem.data[3]))
+    result = gp.predict_posterior(trace(theta=[problem.theta], f_rotated_=[z]), problem.data[3], progressbar=False)
+    assert_close(result["mean"].values.ravel(), mean, 1e-3)
+    assert_close(result["sd"].values.ravel() ** 2, covariance.diagonal(), 1e-3)
+
+
+def test_a_long_series_takes_the_recursion_and_a_grid_two_factors():
+    with pm.Model():
+        series, grid = ICM(cov.Matern32(1, 1.0), 4), ICM(cov.ExpQuad(2, 1.0), 4)
+        series.prior("f", np.arange(5000))
+        grid.prior("g", np.random.default_rng(0).random((200, 2)))
+    assert (series.solver, grid.solver) == ("statespace", "kronecker")
+
+
+def test_noise_and_leave_one_out_belong_to_the_likelihood():
+    gp = built("complete", "auto")[2]
+    with pytest.raises(ValueError, match="your own likelihood"):
+        gp.predict([1.0], pred_noise=True)
+    with pytest.raises(ValueError, match=r"pm\.compute_log_likelihood"):
+        gp.compute_log_likelihood(trace())

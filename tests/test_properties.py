@@ -1,0 +1,57 @@
+"""Random models and layouts: each solver that applies equals the reference, and the choice is sound."""
+
+import numpy as np
+import pymc as pm
+import pytest
+from pymc.gp import cov
+
+from pymc_mogp import ICM, LCM
+from tests.problems import Problem
+from tests.reference import assert_close, likelihood
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_solvers_agree_on_random_layouts(seed):
+    rng = np.random.default_rng(seed)
+    layout = str(rng.choice(["complete", "grid", "gaps", "repeats", "repeats and gaps", "ragged", "unseen output"]))
+    noise = str(rng.choice(["each", "correlated", "yerr"]))
+    problem = Problem(f"random {seed}", "", layout=layout, noise=noise, n=int(rng.integers(5, 30)))
+    theta = rng.normal(0, 0.7, len(problem.theta))
+    reference, Xnew = problem.reference(theta), problem.data[3]
+    for solver in ["dense", "statespace"] + ["kronecker"] * (noise != "yerr"):
+        model, gp = problem.model(solver)
+        assert_close(likelihood(model)(theta), reference.logp(), 1e-10)
+        assert_close(gp.predict(Xnew, {"theta": theta})[1], reference.conditional(problem.rows(Xnew))[1])
+
+
+@pytest.mark.parametrize("n", [1, 2, 3, 17, 18, 33, 520])
+def test_the_blocked_reduction_at_the_edges_of_its_blocks(n):
+    problem = Problem(f"edge {n}", "", ("Matern52",), p=6, d=2, n=n)
+    model, _ = problem.model("kronecker")
+    value, gradient = likelihood(model, gradient=True)(problem.theta)
+    direction, step = np.random.default_rng(n).normal(size=len(gradient)), 1e-5
+    ahead, behind = (likelihood(model)(problem.theta + s * direction) for s in (step, -step))
+    assert_close(gradient @ direction, (ahead - behind) / (2 * step), 1e-6)
+    if n < 100:
+        assert_close(value, problem.reference().logp(), 1e-11)
+
+
+@pytest.mark.parametrize(
+    ("kernels", "columns", "gaps", "expected", "reason"),
+    [
+        ([cov.Matern32(1, 1.0) * cov.Cosine(1, 1.0) + 0.5], 1, 0.3, "statespace", "a filter with a state of"),
+        ([cov.Matern32(1, 1.0), cov.Exponential(1, 1.0)], 1, 0, "statespace", "needs one matrix B"),
+        ([cov.ExpQuad(1, 1.0)], 1, 0, "kronecker", "ExpQuad is not a Matérn"),
+        ([cov.Matern32(2, 1.0)], 2, 0.02, "kronecker", "cells missing"),
+        ([cov.Matern32(2, 1.0)], 2, 0.75, "dense", "not kronecker: estimated at"),
+        ([cov.ExpQuad(2, 1.0), cov.Matern32(2, 1.0)], 2, 0, "dense", "needs one input column"),
+    ],
+)
+def test_the_choice_and_its_reason(kernels, columns, gaps, expected, reason):
+    rng = np.random.default_rng(0)
+    y = np.where(rng.random((300, 4)) < gaps, np.nan, rng.normal(size=(300, 4)))
+    with pm.Model():
+        gp = ICM(kernels[0], 4) if len(kernels) == 1 else LCM(kernels, 4)
+        gp.marginal_likelihood("y", rng.random((300, columns)), y)
+    assert gp.solver == expected
+    assert reason in repr(gp)
