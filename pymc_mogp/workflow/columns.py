@@ -118,13 +118,6 @@ class Axis:
         lapse = pd.to_timedelta(np.rint(x * 86400e6).astype("int64").view("timedelta64[us]"))
         return lapse if self.origin is None else self.origin + lapse
 
-    def length(self, value: Any) -> float:
-        """Return a distance along the axis as a number. For time it may be a `Timedelta` or text such as "7D"."""
-        plain = types.is_number(value) and not isinstance(value, np.timedelta64)
-        if not plain and self.kind == "number":
-            raise ValueError(f"Column {self.name!r} holds numbers, so a distance along it cannot be {value!r}.")
-        return float(value if plain else pd.Timedelta(value) / DAY)
-
     def describe(self, length: float) -> str:
         """Put a distance along the axis into words."""
         if self.kind == "number":

@@ -20,6 +20,7 @@ from pymc_mogp.workflow.search import Search, optimise
 from pymc_mogp.workflow.table import Roles, Schema, Table
 
 Report = Callable[[Recipe], None]
+_POLISH = 1e-4
 
 
 def fit(
@@ -53,7 +54,7 @@ def fit(
         ``"auto"`` chooses the smoothness, and one scale or two, by evidence. Otherwise ``"matern12"``,
         ``"matern32"``, ``"matern52"`` or ``"expquad"``, or a list of them to add up, shortest scale first.
     period : number, str, Timedelta or a list of them, optional
-        Adds a seasonal term. For dates, a number counts days, and text is as for ``pd.Timedelta``.
+        Adds a seasonal term. For dates: ``"day"``, ``"week"``, ``"year"``, or anything for ``pd.Timedelta``.
     transform : {None, "log"}
         Model the logarithms. Predictions are in the original units either way.
     method : {"nuts", "map"}
@@ -78,15 +79,17 @@ def fit(
     check_options(kwargs)
     table = _read(frame, inputs, outputs, by, transform == "log")
     recipe = Recipe.for_table(table, kernels or (), period)
+    if solver != "auto":
+        budget.cost(table.sample, replace(recipe, kernels=kernels or ("matern32",)), solver)  # does it apply?
     with _progress(table.schema, progressbar) as step:
         part, recipe, point, how = _choose(table, recipe, solver, step)
-        if part is not table:
-            point = optimise(table, recipe, solver, point, lambda: step(recipe)).point
-    gp = recipe.build(table, solver)
+        best = optimise(table, recipe, solver, point, lambda: step(recipe), _POLISH)
+    gp, point = best.gp, best.point
     record = {"method": method, "progressbar": bool(progressbar), "kernel": how, "solver": solver}
+    idata = as_trace(gp.model, point)
     if method == "map":
-        return FitResult(table, recipe, gp, as_trace(gp.model, point), record)
-    idata = sample(gp.model, point, progressbar, kwargs)
+        return FitResult(table, recipe, gp, idata, record)
+    idata = sample(gp, idata, progressbar, kwargs)
     record |= convergence(idata)
     if not report.converged(record) and not np.isnan(record["r_hat"]):
         warnings.warn(f"NUTS has {report.verdict(record)}.", stacklevel=2)

@@ -56,7 +56,7 @@ class Objective:
         gradient = np.concatenate([part.ravel() for part in parts])
         return (float(logp), gradient) if np.isfinite(logp + gradient.sum()) else (-np.inf, np.zeros(len(x)))
 
-    def climb(self, start: np.ndarray, gain: float = 0.01) -> tuple[np.ndarray, float]:
+    def climb(self, start: np.ndarray, gain: float) -> tuple[np.ndarray, float]:
         """Return the peak and its height. Stop when several steps together add less than `gain` to the height."""
         base, heights = self(start)[0], [0.0]
         if base == -np.inf:

@@ -2,14 +2,17 @@
 
 from dataclasses import dataclass
 from functools import reduce
+from numbers import Real
 from operator import add
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 from scipy.spatial import KDTree
 
 from pymc_mogp.models.coregion import LCM
+from pymc_mogp.workflow.columns import DAY, Axis
 from pymc_mogp.workflow.table import Table
 
 KERNELS = {
@@ -20,6 +23,7 @@ KERNELS = {
 }
 _ALIASES = {"rbf": "expquad"}
 _HARMONICS = 4
+_SEASONS = {"day": 1.0, "week": 7.0, "year": 365.2425}
 
 
 def read_kernels(kernel: Any) -> tuple[str, ...] | None:
@@ -47,6 +51,25 @@ def spacing_and_span(inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return np.array(gaps) * span, span
     nearest = KDTree(distinct).query(distinct[:: 1 + len(distinct) // 2000], k=2)[0][:, 1]
     return np.maximum(gaps, np.median(nearest)) * span, span
+
+
+def _period(value: Any, axis: Axis, gaps: np.ndarray) -> float:
+    """Return a period as a number, given the `gaps` between the inputs."""
+    plain = isinstance(value, Real) and not isinstance(value, np.timedelta64)
+    if axis.kind == "number" and not plain:
+        raise ValueError(f"Column {axis.name!r} holds numbers, so `period` must be one too, not {value!r}.")
+    example = f"one of {list(_SEASONS)}, text such as '12h' or '29.5D', or a `pd.Timedelta`"
+    if axis.kind != "number" and plain and len(gaps) and abs(np.median(gaps) - 1) > 0.05:
+        raise ValueError(f"period={value!r} could count days or rows of {axis.name!r}. Give {example}.")
+    try:
+        period = float(value if plain else _SEASONS.get(value) or pd.Timedelta(value) / DAY)
+    except (TypeError, ValueError):
+        raise ValueError(f"`period` must be {example}, not {value!r}.") from None
+    if not 0 < period < np.inf:
+        raise ValueError(f"`period` must be positive and finite, not {value!r}.")
+    if len(gaps) and period < 1.9 * (gap := np.quantile(gaps, 0.05)):
+        raise ValueError(f"A period of {axis.describe(period)} cannot be seen in inputs {axis.describe(gap)} apart.")
+    return period
 
 
 def _alike(labels: tuple) -> list:
@@ -77,17 +100,9 @@ class Recipe:
         timed = [k for k, axis in enumerate(axes) if axis.kind != "number" or len(axes) == 1]
         if len(timed) != 1:
             raise ValueError("`period` needs one input column, or exactly one that holds dates.")
-        axis, step = axes[timed[0]], spacing[timed[0]]
-        periods = tuple(axis.length(value) for value in (period if isinstance(period, list | tuple) else [period]))
-        if not all(0 < value < np.inf for value in periods):
-            raise ValueError(f"`period` must be positive and finite, not {period!r}.")
-        if min(periods, default=np.inf) <= step and np.allclose(
-            np.sin(np.pi * table.inputs[:, timed[0]] / min(periods)), 0
-        ):
-            raise ValueError(
-                f"`period` is {axis.describe(min(periods))}, but the inputs lie {axis.describe(step)} apart."
-            )
-        return cls(kernels, *ranges, periods, timed[0])
+        listed = period if isinstance(period, list | tuple) else [period]
+        gaps = np.diff(np.unique(table.inputs[:, timed[0]]))
+        return cls(kernels, *ranges, tuple(_period(value, axes[timed[0]], gaps) for value in listed), timed[0])
 
     def log_length_prior(self) -> tuple[np.ndarray, np.ndarray]:
         """Return the mean and sd of each term's log length scale along each input, ``(Q, d)``."""

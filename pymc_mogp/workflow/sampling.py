@@ -7,12 +7,16 @@ import arviz_stats as azs
 import numba
 import numpy as np
 import pymc as pm
+import pytensor.tensor as pt
 import xarray as xr
+from pymc.logprob.transforms import Transform
+from pymc.model.transform.conditioning import change_value_transforms
+from pytensor.graph import Variable
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from pymc_mogp.workflow.optimum import Point
+from pymc_mogp.models.coregion import LCM
 
-_DEFAULTS = {"draws": 500, "tune": 250, "chains": 4}
+_CHEAP = 0.01  # seconds a gradient, beyond which chains are half as long
 
 
 def blas_threads(most: int) -> threadpool_limits:
@@ -23,17 +27,40 @@ def blas_threads(most: int) -> threadpool_limits:
 def check_options(options: dict[str, Any]) -> None:
     """Refuse at once a keyword that is not for ``pm.sample``, which would otherwise fail late or, with MAP, never."""
     known = {*inspect.signature(pm.sample).parameters, "target_accept", "nuts"}
-    if unknown := set(options) - (known - {"model", "var_names", "return_inferencedata", "kwargs"}):
+    if unknown := set(options) - (known - {"model", "step", "var_names", "return_inferencedata", "kwargs"}):
         raise TypeError(f"`fit` takes no argument `{min(unknown)}`.")
 
 
-def sample(model: pm.Model, start: Point, progressbar: bool, options: dict[str, Any]) -> xr.DataTree:
+class Softplus(Transform):
+    """A map to positive values that is logarithmic below `knee` and linear above it.
+
+    Where the data cannot tell the noise from zero, its logarithm has a long tail that ends at a wall, and NUTS
+    mixes slowly. On this scale the posterior is close to normal.
+    """
+
+    name = "softplus"
+
+    def __init__(self, knee: np.ndarray) -> None:
+        self.knee = knee
+
+    def forward(self, value: Variable, *inputs: Variable) -> Variable:
+        return value / self.knee + pt.log1mexp(-value / self.knee)
+
+    def backward(self, value: Variable, *inputs: Variable) -> Variable:
+        return self.knee * pt.softplus(value)
+
+    def log_jac_det(self, value: Variable, *inputs: Variable) -> Variable:
+        return np.log(self.knee) - pt.softplus(-value)
+
+
+def sample(gp: LCM, optimum: xr.DataTree, progressbar: bool, options: dict[str, Any]) -> xr.DataTree:
     """Return ``pm.sample(**options)``. Each chain gets its share of the cores for its BLAS threads."""
-    available, options = numba.config.NUMBA_DEFAULT_NUM_THREADS, _DEFAULTS | options
+    start = {variable.name: optimum["posterior"][variable.name].to_numpy()[0, 0] for variable in gp.model.free_RVs}
+    model = change_value_transforms(gp.model, {"y_noise": Softplus(start["y_noise"] / 3)})
+    available, draws = numba.config.NUMBA_DEFAULT_NUM_THREADS, 1000 if gp.choice.solver.cost() < _CHEAP else 500
+    options = {"draws": draws, "tune": draws // 4 + 75, "chains": 4, "initvals": start, "quiet": not progressbar} | options
     options["cores"] = min(options.get("cores") or available, options["chains"])
-    options.setdefault("initvals", start)
-    options.setdefault("quiet", not progressbar)
-    theirs = {"step", "init", "trace", "callback"} & set(options) or options.get("backend") == "c"
+    theirs = {"init", "trace", "callback"} & set(options) or options.get("backend") == "c"
     if options.setdefault("nuts_sampler", "pymc" if theirs else "nutpie") == "nutpie":
         options["compile_kwargs"] = {"jitter_rvs": set()} | options.get("compile_kwargs", {})
         options["nuts"] = {"adaptation": "low_rank"} | options.get("nuts", {})

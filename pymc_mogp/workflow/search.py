@@ -66,11 +66,11 @@ def _split(point: Point) -> Point:
     return both | {name: both[name] - np.log(2) / 2 for name in ("LCM_0_scale_log__", "LCM_1_scale_log__")}
 
 
-def optimise(table: Table, recipe: Recipe, solver: Any, start: Point | None, tick: Callable[[], None]) -> Candidate:
+def optimise(table: Table, recipe: Recipe, solver: Any, start: Point | None, tick: Callable[[], None], gain: float = 0.01) -> Candidate:
     """Build the model and climb from `start`."""
     gp = recipe.build(table, solver)
     objective = Objective(gp.model, tick)
-    peak, height = objective.climb(objective.vector(start or _fresh(objective, recipe)))
+    peak, height = objective.climb(objective.vector(start or _fresh(objective, recipe)), gain)
     return Candidate(recipe, gp, objective, objective.point(peak), height)
 
 

@@ -3,12 +3,16 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from pymc_mogp.workflow.columns import INDEX, Axis, Label, as_label, column, in_order, numbers, refuse
+
+
+SAMPLE = 20_000
 
 
 def _listed(names: Any) -> tuple[Label, ...]:
@@ -130,12 +134,25 @@ class Schema:
         return frame.set_axis(names, axis=1)
 
 
+def sample_rows(rows: np.ndarray, outputs: int) -> np.ndarray:
+    """Return each output's rows with the lowest hashes. Samples of parts merge into the sample of the whole."""
+    hashes, each = pd.util.hash_pandas_object(pd.DataFrame(rows), index=False).to_numpy(), SAMPLE // outputs
+    members = (np.flatnonzero(rows[:, -2] == j) for j in range(outputs))
+    kept = [own if len(own) <= each else own[np.argpartition(hashes[own], each)[:each]] for own in members]
+    return rows[np.concatenate(kept)]
+
+
 @dataclass(frozen=True, eq=False)
 class Table:
     """The training data: `rows` as from `Schema.stack`, sorted so that the table's order does not matter."""
 
     schema: Schema
     rows: np.ndarray
+    """All values, or a sample of them if the data are not in memory."""
+    outside: tuple | None = None
+    """What stands for data that are not in memory: `X` and `y` as Dask arrays, or the sums of a fitted model."""
+    total: int | None = None
+    """The number of values, if `rows` is a sample."""
 
     @classmethod
     def read(cls, frame: pd.DataFrame, roles: Roles, log: bool) -> "Table":
@@ -157,11 +174,18 @@ class Table:
         return self.rows[:, :-2]
 
     @property
-    def data(self) -> tuple[Any, Any]:
-        """`X` and `y`, for ``marginal_likelihood``."""
-        return self.rows[:, :-1], self.rows[:, -1]
+    def data(self) -> tuple:
+        """The data, as arguments of ``marginal_likelihood``."""
+        return self.outside or (self.rows[:, :-1], self.rows[:, -1])
+
+    @cached_property
+    def sample(self) -> "Table":
+        """A table in memory of at most `SAMPLE` values."""
+        if self.outside is None and len(self.rows) <= SAMPLE // len(self.schema.labels):
+            return self
+        return Table.sorted(self.schema, sample_rows(self.rows, len(self.schema.labels)))
 
     @property
     def count(self) -> int:
         """The number of values."""
-        return len(self.rows)
+        return self.total or len(self.rows)
