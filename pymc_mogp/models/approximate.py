@@ -37,7 +37,7 @@ class Review:
     def check(self, draws: Sequence[At] | Any, X: np.ndarray | None) -> Check:
         """Return the verdict for a few of `draws`, and for the new inputs `X`."""
         problem, data = self.problem, self.data
-        if not all(is_constant(tensor) for tensor in (data.X, data.yerr) if tensor is not None):
+        if not all(is_constant(tensor) for tensor in (data.X, data.y, data.yerr) if tensor is not None):
             values = _values(data)
             problem = problem._replace(points=data.arrange(*values), survey=Survey.measure(data.form, *values))
         chosen = [draws[k] for k in np.unique(np.linspace(0, len(draws) - 1, _DRAWS).astype(int))]

@@ -116,5 +116,5 @@ class Process(Law):
         return choose(self.system, self.data.arrange(X, *observed), self.request).solver, self.form.rows(X, "X")
 
     def _all_cells(self, X: np.ndarray) -> tuple[Solver, np.ndarray]:
-        latent = all(group.delays is None for group in self.system.groups)
+        latent = isinstance(self.request, str) and all(group.delays is None for group in self.system.groups)
         return choose(self.system, arrange(self.form, "X", X), self.request, latent).solver, self.form.rows(X, "X")

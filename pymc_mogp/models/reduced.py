@@ -17,7 +17,8 @@ from pymc_mogp.models.process import Process, State
 from pymc_mogp.models.variables import Bind
 from pymc_mogp.solvers.lowrank.approximation import refusal
 from pymc_mogp.solvers.lowrank.conditioned import Summed
-from pymc_mogp.solvers.lowrank.solver import LowRank, evidence_graph
+from pymc_mogp.solvers.lowrank.solver import LowRank
+from pymc_mogp.solvers.lowrank.streamed import evidence_of_sums
 from pymc_mogp.solvers.lowrank.totals import Reducer, Totals
 from pymc_mogp.structure.form import Form
 from pymc_mogp.structure.points import sort_points
@@ -113,7 +114,7 @@ class ReducedProcess(Process):
         if any(current_value(tensor) is None for tensor in tensors):
             return super().log_density(value, bind)
         totals = Totals(*derive(self._totals, tensors))
-        evidence = evidence_graph(totals.sums(self.mixture), self.solver.features.prior(), self.variances)
+        evidence = evidence_of_sums(totals.sums(self.mixture), self.solver.features.prior(), self.variances)
         return evidence + totals.log_weight.sum() / 2 + self.validity
 
     def state(self, at: At) -> State:

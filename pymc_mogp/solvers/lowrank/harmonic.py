@@ -10,10 +10,11 @@ from pytensor.graph import Variable
 
 from pymc_mogp.backends.evaluate import At, current_value, is_constant
 from pymc_mogp.solvers.lowrank.basis import Basis, Fourier, Sines, combinations
+from pymc_mogp.solvers.lowrank.cosines import Bases
 from pymc_mogp.solvers.lowrank.features import Features
 from pymc_mogp.solvers.lowrank.regression import Prior
 from pymc_mogp.solvers.lowrank.spectrum import Direction, Spectrum
-from pymc_mogp.solvers.lowrank.totals import Bases, Reducer
+from pymc_mogp.solvers.lowrank.totals import Reducer
 from pymc_mogp.structure.system import Selection, System, same
 
 

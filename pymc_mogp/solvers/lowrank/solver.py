@@ -8,15 +8,13 @@ import pytensor.tensor as pt
 from pytensor.graph import Variable
 
 from pymc_mogp.backends.evaluate import At, is_constant
-from pymc_mogp.backends.native import Native
-from pymc_mogp.backends.ops import log_density
-from pymc_mogp.solvers.base import Normals, Solver, reserve
+from pymc_mogp.solvers.base import Normals, Solver
 from pymc_mogp.solvers.latent import mix
 from pymc_mogp.solvers.lowrank.conditioned import Reader, Regression, Summed
-from pymc_mogp.solvers.lowrank.evidence import evidence
 from pymc_mogp.solvers.lowrank.features import Features
 from pymc_mogp.solvers.lowrank.products import products
-from pymc_mogp.solvers.lowrank.regression import Prior, Sums, draw_weights
+from pymc_mogp.solvers.lowrank.regression import Sums, draw_weights
+from pymc_mogp.solvers.lowrank.streamed import evidence_of_sums, evidence_of_values
 from pymc_mogp.structure.layout import Layout
 from pymc_mogp.structure.points import Points
 from pymc_mogp.structure.system import Group, Selection, System, variance
@@ -33,13 +31,8 @@ def fixed_weights(system: System) -> bool:
     return not system.uneven or (not system.uneven_white and is_constant(system.variances))
 
 
-def evidence_graph(sums: Sums, prior: Prior, variances: Any) -> Variable:
-    """Return `regression.evidence` as a graph."""
-    return log_density(Native(evidence), [*prior, variances, *sums[:3]], [pt.as_tensor(sums.count).astype("float64")])
-
-
 class LowRank(Solver):
-    """``O(p³M³)`` time, plus ``O(N M²)`` unless the sums over the data are fixed."""
+    """``O(p³M³)`` time, plus ``O(N M²)`` if the features depend on the hyperparameters."""
 
     name = "lowrank"
 
@@ -57,8 +50,15 @@ class LowRank(Solver):
         return self.features.describe()
 
     def cost(self) -> float:
-        M, separable = self.features.size, self.complete and len(self.system.groups) == 1
-        return weight_space_cost(M, self.features.channels, separable) + self._rows() * M * (2e-8 + 1e-10 * M)
+        M, separable, reducer = (
+            self.features.size,
+            self.complete and len(self.system.groups) == 1,
+            self.features.reducer,
+        )
+        passes = (
+            0.0 if not reducer or fixed_weights(self.system) else len(self.points) * (4e-7 + 1e-10 * reducer.moments)
+        )
+        return weight_space_cost(M, self.features.channels, separable) + passes + self._rows() * M * (2e-8 + 1e-10 * M)
 
     def memory(self) -> float:
         M, p = self.features.size, self.features.channels
@@ -74,19 +74,22 @@ class LowRank(Solver):
 
     def log_density(self, layout: Layout, residual: Variable, extra: Variable) -> Variable:
         system, features = self.system, self.features
-        [output], prior = layout.derive(lambda points: [points.output]), features.prior()
-        weight, variances, logp = pt.ones_like(residual), system.variances, 0.0
+        X, output = layout.derive(self._cells)
+        prior, noise = features.prior(), system.variances[output] + extra
+        weight, variances, logp = pt.ones(output.shape, "float64"), system.variances, 0.0
         if system.uneven or features.per_row:
-            weight, variances = 1.0 / (system.variances[output] + extra), np.ones(features.channels)
-            logp += pt.log(weight).sum() / 2
-        sums = self._sums(layout, residual, weight)
-        if features.remainder:
-            [rows] = layout.derive(lambda points: [points.rows])
-            exact = variance(system.groups, pt.specify_shape(rows, (None, self.points.inputs.shape[1] + 1)))
-            captured = pt.dot(pt.diagonal(sums.gram, axis1=1, axis2=2), prior.spectra.T)
-            logp += (captured.T * pt.diagonal(prior.B, axis1=1, axis2=2) / variances).sum() / 2
-            logp -= (exact / (system.variances[output] + extra)).sum() / 2
-        logp += evidence_graph(sums, prior, variances)
+            weight, variances, logp = 1.0 / noise, np.ones(features.channels), -pt.log(noise).sum() / 2
+        if features.reducer:
+            logp += evidence_of_values(
+                features.reducer, prior, variances, system.outputs, [weight, residual, X, output]
+            )
+        else:
+            sums = self._sums(layout, residual, weight)
+            logp += evidence_of_sums(sums, prior, variances)
+        if features.remainder:  # Titsias's term, −Σ (k − q) / 2 noise
+            exact = variance(system.groups, pt.specify_shape(X, (None, self.points.inputs.shape[1] + 1)))
+            captured = pt.dot(prior.spectra, pt.diagonal(sums.gram, axis1=1, axis2=2).T)
+            logp += ((captured * pt.diagonal(prior.B, axis1=1, axis2=2) / variances).sum() - (exact / noise).sum()) / 2
         return pt.switch(pt.isnan(logp), -np.inf, logp)
 
     def condition(self, at: At, residual: np.ndarray | Summed, extra: Any) -> Regression:
@@ -99,8 +102,7 @@ class LowRank(Solver):
             variances = at.value(self.system.variances)
         features.require(points.inputs, "X")
         X = points.rows if features.per_row else points.rows[:, :-1]
-        packed = reducer.pack(X, channel, variances[channel] / noise, residual[:, None], features.channels)
-        sums = reducer.unpack(packed, 1).sums(np.ones((features.channels, 1)))
+        sums = reducer.sums(X, channel, variances[channel] / noise, residual, features.channels)
         return Regression(features, points, at, Summed(sums, variances, lambda: (residual, extra)))
 
     def latent(self, layout: Layout, normals: Normals, jitter: float) -> Variable:
@@ -123,7 +125,7 @@ class LowRank(Solver):
             return np.zeros(len(points))
         reader = Reader(self.features, at, frozenset(term.component for group in groups for term in group.terms))
         self.features.require(points.inputs, "X")
-        values = reader.values(draw_weights(reader.prior.matrices, rng), points)
+        values = reader.moments(points, draw_weights(reader.prior.matrices, rng))[0]
         if self.features.remainder:  # drawn independently, which gives each value its exact variance
             values += np.sqrt(np.maximum(reader.remainder(points), 0.0)) * rng.standard_normal(len(points))
         return values
@@ -134,10 +136,12 @@ class LowRank(Solver):
         return self.condition(at, residual, extra).draw(components, new, rng)
 
     def _rows(self) -> int:
-        """Return the rows of features that each gradient works through."""
-        if self.features.reducer and fixed_weights(self.system):
-            return 0
-        return len(self.points) // (self.system.outputs if self.complete else 1)
+        """Return the rows of features that each gradient holds in memory."""
+        return 0 if self.features.reducer else len(self.points) // (self.system.outputs if self.complete else 1)
+
+    def _cells(self, points: Points) -> list[np.ndarray]:
+        self.features.require(points.inputs, "X")
+        return [points.rows, points.output]
 
     def _row(self, points: Points) -> np.ndarray:
         return np.arange(len(points), dtype=np.int32) if self.features.per_row else points.position
@@ -145,8 +149,6 @@ class LowRank(Solver):
     def _raw(self, layout: Layout) -> tuple[Variable, Any]:
         """Return `Features.graph` at the distinct inputs, or at every point."""
         features, reducer = self.features, self.features.reducer
-        work = f"Holding {features.size:,} features of {len(self.points):,} values"
-        reserve(self.latent_memory(), work, "With constant or Linear means, `Hilbert` needs only their sums.")
 
         def table(points: Points) -> list[np.ndarray]:
             features.require(points.inputs, "X")
@@ -159,17 +161,8 @@ class LowRank(Solver):
         return features.graph(pt.specify_shape(X, (None, self.points.inputs.shape[1] + features.per_row)))
 
     def _sums(self, layout: Layout, residual: Variable, weight: Variable) -> Sums:
-        features, M, p, (raw, K) = self.features, self.features.size, self.features.channels, self._raw(layout)
-        channel, count = layout.derive(lambda points: [points.output % p, np.bincount(points.output % p, minlength=p)])
-        if (reducer := features.reducer) and not self.system.uneven:  # only the mean varies
-
-            def gram(points: Points) -> list[np.ndarray]:
-                ones = np.ones((len(points), 1))
-                return [reducer.unpack(reducer.pack(points.rows, points.output, ones[:, 0], ones, p), 1).gram]
-
-            fixed, row = layout.derive(lambda points: [*gram(points), points.position])
-            cross = pt.dot(pt.zeros((p, raw.shape[0]), "float64")[channel, row].inc(residual), raw)
-            return Sums(fixed, cross[None], pt.zeros(p, "float64")[channel].inc(residual**2), count)
+        M, p, (raw, K) = self.features.size, self.features.channels, self._raw(layout)
+        [count] = layout.derive(lambda points: [np.bincount(points.output % p, minlength=p)])
         if layout.fixed and self.complete:
             row, targets = self.points.site_position, residual.reshape((-1, p))
             sums = products(raw, K, np.ones(len(row)), targets, row, np.array([0, len(row)]), (1, M + p))
