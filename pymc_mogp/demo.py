@@ -20,7 +20,9 @@ def temperatures() -> pd.DataFrame:
         from bokeh_sampledata.airport_weather import csv_path
     except ImportError:
         sys.exit("The demo's data come with the `demo` extra: pip install 'pymc_mogp[demo]'")
-    table = pd.read_csv(csv_path, parse_dates=["date"]).pivot(index="date", columns="airport", values="actual_mean_temp")
+    table = pd.read_csv(csv_path, parse_dates=["date"]).pivot(
+        index="date", columns="airport", values="actual_mean_temp"
+    )
     return (table[list(AIRPORTS)].rename(columns=AIRPORTS) - 32) / 1.8
 
 

@@ -28,8 +28,6 @@ def affords_pair(table: Table, recipe: Recipe, solver: Any) -> bool:
     """Say whether to try two scales. With two ``B``, some solvers slow down and the Kronecker one does not apply."""
     if solver == "kronecker" or len(table.schema.labels) > _PAIR_OUTPUTS:
         return False
-    if not isinstance(solver, str):
-        return True
     one, two = (cost(table, replace(recipe, kernels=("matern32",) * count), solver) for count in (1, 2))
     return two <= max(_PAIR[0], _PAIR[1] * one)
 

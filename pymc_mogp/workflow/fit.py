@@ -4,23 +4,29 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from rich import progress
 
+from pymc_mogp.models.optimum import as_trace
 from pymc_mogp.solvers.choice import check_request
+from pymc_mogp.solvers.lowrank.approximation import ApproximationWarning
+from pymc_mogp.solvers.lowrank.hilbert import Hilbert
 from pymc_mogp.workflow import budget, report
-from pymc_mogp.workflow.optimum import Point, as_trace
+from pymc_mogp.workflow.approximate import needs_approximation, optimise_approximately
+from pymc_mogp.workflow.partitions import is_dask, read_partitions
 from pymc_mogp.workflow.recipe import Recipe, read_kernels
 from pymc_mogp.workflow.result import FitResult
 from pymc_mogp.workflow.sampling import blas_threads, check_options, convergence, sample
-from pymc_mogp.workflow.search import Search, optimise
+from pymc_mogp.workflow.search import MIDDLE, Candidate, Search, optimise
 from pymc_mogp.workflow.table import Roles, Schema, Table
 
 Report = Callable[[Recipe], None]
-_POLISH = 1e-4
+_POLISH = 1e-4  # of the log density
+_HILBERT_COLUMNS = 3
 
 
 def fit(
@@ -77,43 +83,68 @@ def fit(
     kernels = read_kernels(kernel)
     check_request(solver)
     check_options(kwargs)
-    table = _read(frame, inputs, outputs, by, transform == "log")
-    recipe = Recipe.for_table(table, kernels or (), period)
-    if solver != "auto":
-        budget.cost(table.sample, replace(recipe, kernels=kernels or ("matern32",)), solver)  # does it apply?
+    table = _read(frame, inputs, outputs, by, transform == "log", solver)
+    along_time = len(table.schema.axes) == 1 and isinstance(solver, str)  # a sample would hide the spacing
+    recipe = Recipe.for_table(table if along_time else table.sample, kernels or (), period)
     with _progress(table.schema, progressbar) as step:
-        part, recipe, point, how = _choose(table, recipe, solver, step)
-        best = optimise(table, recipe, solver, point, lambda: step(recipe), _POLISH)
-    gp, point = best.gp, best.point
-    record = {"method": method, "progressbar": bool(progressbar), "kernel": how, "solver": solver}
-    idata = as_trace(gp.model, point)
-    if method == "map":
-        return FitResult(table, recipe, gp, idata, record)
-    idata = sample(gp, idata, progressbar, kwargs)
-    record |= convergence(idata)
-    if not report.converged(record) and not np.isnan(record["r_hat"]):
-        warnings.warn(f"NUTS has {report.verdict(record)}.", stacklevel=2)
-    return FitResult(table, recipe, gp, idata, record)
+        best, how = _optimum(table, recipe, solver, step)
+    gp, idata = best.gp, as_trace(best.gp.model, best.point)
+    record = {"method": method, "progressbar": bool(progressbar), "kernel": how}
+    if method == "nuts":
+        idata = sample(gp, idata, progressbar, kwargs)
+        record |= convergence(idata)
+        if not report.converged(record) and not np.isnan(record["r_hat"]):
+            warnings.warn(f"NUTS has {report.verdict(record)}.", stacklevel=2)
+    if check := gp.check_approximation(idata):
+        record["approximation"] = f"{'check passed' if check.ok else 'check FAILED'}: {check}"
+        if not check.ok:
+            warnings.warn(check.message, ApproximationWarning, stacklevel=2)
+    if gp.summary:
+        table = replace(table, outside=(gp.summary,))
+    return FitResult(table, best.recipe, gp.approximation or solver, gp, idata, record)
 
 
-def _read(frame: Any, inputs: Any, outputs: Any, by: Any, log: bool) -> Table:
+def _read(frame: Any, inputs: Any, outputs: Any, by: Any, log: bool, solver: Any) -> Table:
+    if is_dask(frame):
+        roles = Roles.read(frame._meta, inputs, outputs, by)
+        table = read_partitions(frame, roles, log, gather=not isinstance(solver, Hilbert))
+        if table.outside and (
+            len(roles.inputs) > _HILBERT_COLUMNS or not (solver == "auto" or isinstance(solver, Hilbert))
+        ):
+            raise ValueError(
+                f"The {table.count:,} values of this Dask DataFrame stay in their partitions, which takes a Hilbert "
+                f"basis and at most {_HILBERT_COLUMNS} input columns. Otherwise pass `frame.compute()`, or a sample."
+            )
+        return table
     if not isinstance(frame, pd.DataFrame):
         raise TypeError(f"`frame` must be a pandas or Dask DataFrame, not a {type(frame).__name__}.")
     return Table.read(frame, Roles.read(frame, inputs, outputs, by), log)
 
 
-def _choose(table: Table, recipe: Recipe, solver: Any, step: Report) -> tuple[Table, Recipe, Point, str]:
-    """Return the part of the table that was used, the recipe, its optimum there, and how it was chosen."""
-    pairs = not recipe.kernels and budget.affords_pair(table, recipe, solver)
-    part = budget.for_search(table, replace(recipe, kernels=recipe.kernels or ("matern32",) * (1 + pairs)))
+def _optimum(table: Table, recipe: Recipe, solver: Any, step: Report) -> tuple[Candidate, str]:
+    """Choose the kernel with an exact solver, on a part of the table if need be. Then climb on all of it."""
+    simplest = replace(recipe, kernels=recipe.kernels or (MIDDLE,))
+    if solver != "auto":
+        simplest.build(table if isinstance(solver, str) else table.sample, solver)  # refuse now if it does not apply
+    unsized = solver == Hilbert() or (solver == "auto" and needs_approximation(table, simplest))
+    exact = isinstance(solver, str) and not unsized
+    pairs = exact and not recipe.kernels and budget.affords_pair(table, recipe, solver)
+    part = budget.for_search(
+        table if exact else table.sample, replace(recipe, kernels=(MIDDLE,) * 2) if pairs else simplest
+    )
     search = Search(part, recipe, step)
     with blas_threads(1):  # at this size, more threads only wait for each other
-        best = search.fit(recipe.kernels) if recipe.kernels else search.best(pairs)
-    if recipe.kernels:
-        return part, recipe, best.point, "as requested"
+        found = search.fit(recipe.kernels) if recipe.kernels else search.best(pairs)
     among = f"{len(search.tried)} candidates of {'one or two scales' if pairs else 'one scale'}"
-    where = "" if part is table else f", on {part.count:,} of the values"
-    return part, best.recipe, best.point, f"chosen by evidence among {among}{where}"
+    where = "" if part.count == table.count else f", on {part.count:,} of the values"
+    how, tick = (
+        "as requested" if recipe.kernels else f"chosen by evidence among {among}{where}",
+        partial(step, found.recipe),
+    )
+    if unsized:
+        inducing = len(table.schema.axes) > _HILBERT_COLUMNS
+        return optimise_approximately(table, found.recipe, found.point, tick, inducing), how
+    return optimise(table, found.recipe, solver, found.point, tick, _POLISH), how
 
 
 @contextmanager

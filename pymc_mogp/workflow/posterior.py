@@ -23,6 +23,11 @@ DRAWS = 200
 SUMMARIES = ("mean", "median", "sd", "lower", "upper")
 
 
+def coordinate_name(column: Any) -> str:
+    """Return what an input column is called among predictions, whose own names it may not take."""
+    return f"{column}_input" if column in ("point", "output", "row_output", *SUMMARIES) else str(column)
+
+
 def levels(prob: float) -> list[float]:
     """Return the levels of the median and of the ends of the central interval of mass `prob`."""
     if not 0 < prob < 1:

@@ -1,7 +1,8 @@
 """What `fit` and `load` return."""
 
 import os
-from functools import cached_property
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import arviz_stats as azs
@@ -12,15 +13,25 @@ import xarray as xr
 from arviz_stats.utils import ELPDDataLOO
 
 from pymc_mogp.models.coregion import LCM
-from pymc_mogp.models.leave_out import LeaveOut
 from pymc_mogp.models.predictive import label_array
+from pymc_mogp.solvers.lowrank.approximation import TOLERANCE
 from pymc_mogp.workflow import plots, report, storage
 from pymc_mogp.workflow.columns import column
-from pymc_mogp.workflow.posterior import DRAWS, SUMMARIES, Posterior, thin
+from pymc_mogp.workflow.partitions import is_dask, predict_partitions
+from pymc_mogp.workflow.posterior import DRAWS, Posterior, coordinate_name, thin
 from pymc_mogp.workflow.recipe import Recipe
-from pymc_mogp.workflow.table import Table
+from pymc_mogp.workflow.table import Schema, Table
 
-_RESERVED = {"point", "output", "row_output", *SUMMARIES}
+
+def _coordinates(frame: pd.DataFrame, schema: Schema) -> dict[str, Any]:
+    """Label predictions with the index and the input columns of `frame`, and with any outputs that it names."""
+    labels, index = label_array(schema.labels), pd.RangeIndex(len(frame)) if frame.index.nlevels > 1 else frame.index
+    coords: dict[str, Any] = {"point": index.rename("point"), "output": labels}
+    for name in schema.roles.inputs:
+        coords[coordinate_name(name)] = "point", column(frame, name).to_numpy()
+    if schema.names_outputs(frame):
+        coords["row_output"] = "point", labels[schema.output_index(frame)]
+    return coords
 
 
 class FitResult:
@@ -34,8 +45,11 @@ class FitResult:
         The trace. With ``method="map"`` its posterior is one draw.
     """
 
-    def __init__(self, table: Table, recipe: Recipe, gp: LCM, idata: xr.DataTree, record: dict[str, Any]) -> None:
-        self.table, self.recipe, self.gp, self.idata, self.record = table, recipe, gp, idata, record
+    def __init__(
+        self, table: Table, recipe: Recipe, solver: Any, gp: LCM, idata: xr.DataTree, record: dict[str, Any]
+    ) -> None:
+        self.gp, self.idata = gp, idata
+        self._table, self._recipe, self._solver, self._record = table, recipe, solver, record
 
     @property
     def model(self) -> pm.Model:
@@ -45,14 +59,14 @@ class FitResult:
     @property
     def converged(self) -> bool | None:
         """Whether ``r_hat`` is at most 1.01 everywhere, with under 1% divergences. None with ``method="map"``."""
-        return report.converged(self.record) if self.record["method"] == "nuts" else None
+        return report.converged(self._record) if self._record["method"] == "nuts" else None
 
     @property
     def posterior(self) -> Posterior:
         """The GP and the trace, as the plots read them."""
-        schema = self.table.schema
-        components = tuple(report.term_names(self.recipe, schema))
-        return Posterior(self.gp, self.idata, schema.axes, schema.labels, components, schema.log, self.table.rows)
+        schema = self._table.schema
+        components = tuple(report.term_names(self._recipe, schema))
+        return Posterior(self.gp, self.idata, schema.axes, schema.labels, components, schema.log, self._table.rows)
 
     def predict(
         self,
@@ -87,28 +101,25 @@ class FitResult:
             `mean`, `median`, `sd`, `lower` and `upper` over ``(point, output)``. ``point`` is the index of
             `frame`, and its input columns are coordinates. If it has the `by` column, so is ``row_output``:
             ``predictions.sel(output=predictions.row_output)`` is then each row's own prediction.
+
+            For a Dask DataFrame the result is a lazy one, with these as columns and the index of `frame`. It
+            has a row for each row and output or, if `frame` has the `by` column, just one for each row.
         """
-        schema = self.table.schema
-        frame = self._training_inputs if frame is None else schema.as_frame(frame)
+        schema = self._table.schema
+        arguments = {
+            "pred_noise": pred_noise and component is None,
+            "component": component,
+            "prob": prob,
+            "draws": draws,
+        }
+        if is_dask(frame):
+            self.predict(schema.table(self._table.inputs[:1]), progressbar=False, **arguments)  # check them now
+            return predict_partitions(frame, schema, partial(self.predict, progressbar=False, **arguments))
+        frame = schema.as_frame(schema.table(np.unique(self._table.inputs, axis=0)) if frame is None else frame)
         if not len(frame):
             raise ValueError("The table of new inputs has no rows.")
-        inputs, labels = schema.inputs(frame), label_array(schema.labels)
-        coords: dict[str, Any] = {
-            "point": pd.RangeIndex(len(frame)) if frame.index.nlevels > 1 else frame.index.rename("point"),
-            "output": labels,
-        }
-        for name in schema.roles.inputs:
-            values = column(frame, name)
-            plain = (
-                values.array
-                if values.dtype.kind == "M" or values.dtype.name.startswith("period")
-                else values.to_numpy()
-            )
-            coords[f"{name}_input" if name in _RESERVED else str(name)] = "point", plain
-        if schema.roles.by is not None and schema.roles.by in [*frame.columns, *frame.index.names]:
-            coords["row_output"] = "point", labels[schema.output_index(frame)]
-        noisy = pred_noise and component is None
-        values = self.posterior.summarise(inputs, noisy, component, prob, draws, self._shows(progressbar))
+        inputs, coords = schema.inputs(frame), _coordinates(frame, schema)
+        values = self._reaching(inputs).summarise(inputs, progressbar=self._shows(progressbar), **arguments)
         return xr.Dataset({name: (("point", "output"), x) for name, x in values.items()}, coords, {"prob": prob})
 
     def correlation(self, component: int | None = None, prob: float = 0.9) -> xr.Dataset:
@@ -128,15 +139,13 @@ class FitResult:
         Densities are of the values themselves, also with ``transform="log"``. With ``method="map"`` the
         hyperparameters stay at the optimum, which flatters the model a little.
         """
-        posterior = thin(self.idata, draws)
-        terms = LeaveOut(self.gp.process, posterior, "cell").log_likelihood("y", self._shows(progressbar))
-        terms = terms - self.table.rows[:, -1] * self.table.schema.log
-        labels = label_array(self.table.schema.labels)
-        terms = terms.assign_coords(output=("y_obs", labels[self.table.rows[:, -2].astype(int)]))
-        if self.record["method"] == "nuts":
-            trace = xr.DataTree.from_dict(
-                {"posterior": posterior[["ls"]], "log_likelihood": terms.to_dataset(name="y")}
-            )
+        trace, schema = xr.DataTree.from_dict({"posterior": thin(self.idata, draws)}), self._table.schema
+        self.gp.compute_log_likelihood(trace, progressbar=self._shows(progressbar))
+        output, y = self._table.rows[:, -2:].T
+        terms = trace["log_likelihood"]["y"] - (y if schema.log else 0.0)  # d log y / dy
+        terms = terms.assign_coords(output=("y_obs", label_array(schema.labels)[output.astype(int)]))
+        if self._record["method"] == "nuts":
+            trace["log_likelihood"] = terms.to_dataset(name="y")
             return azs.loo(trace, pointwise=True)
         each = terms.squeeze(["chain", "draw"], drop=True)
         total, se = float(each.sum()), float(each.std() * np.sqrt(each.size))
@@ -162,7 +171,7 @@ class FitResult:
         **kwargs
             As for `plot_outputs`, `plot_maps` and so on, such as `ax`.
         """
-        kind = kind or ("maps" if len(self.table.schema.axes) == 2 else "outputs")
+        kind = kind or ("maps" if len(self._table.schema.axes) == 2 else "outputs")
         if kind not in plots.KINDS:
             raise ValueError(f"`kind` must be one of {list(plots.KINDS)}, not {kind!r}.")
         return plots.KINDS[kind](self, **kwargs)
@@ -171,28 +180,31 @@ class FitResult:
         """Return ``az.summary`` of the length scales, the scales of the terms and the noise. See also ``repr``."""
         posterior = self.idata["posterior"].to_dataset()
         kwargs.setdefault("var_names", [name for name in posterior if not name.endswith(("_partial", "_B", "_corr"))])
-        if self.record["method"] == "nuts":
+        if self._record["method"] == "nuts":
             return azs.summary(posterior, **kwargs)
         return azs.summary(posterior, **{"kind": "stats"} | kwargs)[["mean"]].rename(columns={"mean": "optimum"})
 
     def save(self, path: str | os.PathLike) -> None:
         """Write the fit, with its training data, to one netCDF file that `load` reads."""
-        storage.write(path, storage.Stored(self.table, self.recipe, self.record["solver"], self.idata, self.record))
+        storage.write(path, storage.Stored(self._table, self._recipe, self._solver, self.idata, self._record))
 
     def __repr__(self) -> str:
-        return report.describe(self.table, self.recipe, self.gp, self.idata, self.record)
+        return report.describe(self._table, self._recipe, self.gp, self.idata, self._record)
 
-    @cached_property
-    def _training_inputs(self) -> pd.DataFrame:
-        inputs = np.unique(self.table.inputs, axis=0)
-        return pd.DataFrame({axis.name: axis.decode(inputs[:, k]) for k, axis in enumerate(self.table.schema.axes)})
+    def _reaching(self, inputs: np.ndarray) -> Posterior:
+        """Return the posterior, on a wider basis if only that keeps it from `inputs`. The trace stays valid."""
+        posterior, corners = self.posterior, np.column_stack([[inputs.min(axis=0), inputs.max(axis=0)], [0, 0]])
+        check = None if self._table.outside else self.gp.check_approximation(self.idata, corners)
+        if check is None or check.reaches or check.error > TOLERANCE:
+            return posterior
+        return replace(posterior, gp=self._recipe.build(self._table, check.enough))
 
     def _shows(self, progressbar: bool | None) -> bool:
-        default = self.record["method"] == "nuts" and self.record.get("progressbar", False)
+        default = self._record["method"] == "nuts" and self._record.get("progressbar", False)
         return default if progressbar is None else progressbar
 
 
 def load(path: str | os.PathLike) -> FitResult:
     """Read a file that `FitResult.save` wrote. The model is rebuilt from plain values; no code is loaded."""
     table, recipe, solver, idata, record = storage.read(path)
-    return FitResult(table, recipe, recipe.build(table, solver), idata, record)
+    return FitResult(table, recipe, solver, recipe.build(table, solver), idata, record)

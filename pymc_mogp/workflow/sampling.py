@@ -58,7 +58,13 @@ def sample(gp: LCM, optimum: xr.DataTree, progressbar: bool, options: dict[str, 
     start = {variable.name: optimum["posterior"][variable.name].to_numpy()[0, 0] for variable in gp.model.free_RVs}
     model = change_value_transforms(gp.model, {"y_noise": Softplus(start["y_noise"] / 3)})
     available, draws = numba.config.NUMBA_DEFAULT_NUM_THREADS, 1000 if gp.choice.solver.cost() < _CHEAP else 500
-    options = {"draws": draws, "tune": draws // 4 + 75, "chains": 4, "initvals": start, "quiet": not progressbar} | options
+    options = {
+        "draws": draws,
+        "tune": draws // 4 + 75,
+        "chains": 4,
+        "initvals": start,
+        "quiet": not progressbar,
+    } | options
     options["cores"] = min(options.get("cores") or available, options["chains"])
     theirs = {"init", "trace", "callback"} & set(options) or options.get("backend") == "c"
     if options.setdefault("nuts_sampler", "pymc" if theirs else "nutpie") == "nutpie":

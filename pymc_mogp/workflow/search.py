@@ -10,7 +10,7 @@ import numpy as np
 
 from pymc_mogp.models.coregion import LCM
 from pymc_mogp.models.leave_out import LeaveOut
-from pymc_mogp.workflow.optimum import Objective, Point, as_trace
+from pymc_mogp.models.optimum import Objective, Point, as_trace
 from pymc_mogp.workflow.recipe import Recipe
 from pymc_mogp.workflow.table import Table
 
@@ -66,7 +66,9 @@ def _split(point: Point) -> Point:
     return both | {name: both[name] - np.log(2) / 2 for name in ("LCM_0_scale_log__", "LCM_1_scale_log__")}
 
 
-def optimise(table: Table, recipe: Recipe, solver: Any, start: Point | None, tick: Callable[[], None], gain: float = 0.01) -> Candidate:
+def optimise(
+    table: Table, recipe: Recipe, solver: Any, start: Point | None, tick: Callable[[], None], gain: float = 0.01
+) -> Candidate:
     """Build the model and climb from `start`."""
     gp = recipe.build(table, solver)
     objective = Objective(gp.model, tick)

@@ -11,12 +11,16 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from pymc_mogp.solvers.lowrank.hilbert import Hilbert
+from pymc_mogp.solvers.lowrank.inducing import Inducing
+from pymc_mogp.structure.summary import Summary
 from pymc_mogp.workflow.columns import Axis
 from pymc_mogp.workflow.recipe import Recipe
 from pymc_mogp.workflow.table import Roles, Schema, Table
 
 FORMAT, VERSION = "pymc_mogp fit", 1
-_OWN_GROUPS = ("training",)
+_OWN_GROUPS = ("training", "summary")
+_APPROXIMATIONS: dict[str, Any] = {"Hilbert": Hilbert, "Inducing": Inducing}
 
 
 class Stored(NamedTuple):
@@ -49,6 +53,16 @@ def _axis(name: Any, kind: Any, origin: str | None = None, zone: str | None = No
     return Axis(name, kind, first.tz_convert(zone) if first and zone else first)
 
 
+def _solver_to_json(solver: Any) -> Any:
+    if isinstance(solver, str):
+        return solver
+    return [type(solver).__name__, {key: np.asarray(value).tolist() for key, value in solver.settings().items()}]
+
+
+def _solver(stored: Any) -> Any:
+    return stored if isinstance(stored, str) else _APPROXIMATIONS[stored[0]](**stored[1])
+
+
 def _tuples(fields: dict[str, Any]) -> dict[str, Any]:
     return {name: tuple(value) if isinstance(value, list) else value for name, value in fields.items()}
 
@@ -64,11 +78,14 @@ def write(path: str | os.PathLike, stored: Stored) -> None:
         "labels": schema.labels,
         "log": schema.log,
         "recipe": asdict(stored.recipe),
-        "solver": stored.solver,
+        "solver": _solver_to_json(stored.solver),
+        "total": table.total,
         "record": stored.record,
     }
     groups = {name: _writable(node.to_dataset()) for name, node in stored.idata.children.items()}
     groups["training"] = xr.Dataset({"rows": (("value", "column"), table.rows)})
+    if table.outside:
+        groups["summary"] = table.outside[0].to_dataset()
     groups["/"] = xr.Dataset(attrs={"format": FORMAT, "format_version": VERSION, "fit": json.dumps(description)})
     scratch = target.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
@@ -105,5 +122,6 @@ def _stored(tree: xr.DataTree) -> Stored:
     schema = Schema(Roles(**_tuples(fit["roles"])), axes, labels, fit["log"])
     names = dict.fromkeys(["posterior", *(name for name in tree.children if name not in _OWN_GROUPS)])
     idata = xr.DataTree.from_dict({name: tree[name].to_dataset() for name in names})
-    table = Table(schema, tree["training"]["rows"].to_numpy())
-    return Stored(table, Recipe(**_tuples(fit["recipe"])), fit["solver"], idata, fit["record"])
+    outside = (Summary.from_dataset(tree["summary"].to_dataset()),) if fit["total"] else None
+    table = Table(schema, tree["training"]["rows"].to_numpy(), outside, fit["total"])
+    return Stored(table, Recipe(**_tuples(fit["recipe"])), _solver(fit["solver"]), idata, fit["record"])

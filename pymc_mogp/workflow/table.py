@@ -11,7 +11,6 @@ import pandas as pd
 
 from pymc_mogp.workflow.columns import INDEX, Axis, Label, as_label, column, in_order, numbers, refuse
 
-
 SAMPLE = 20_000
 
 
@@ -96,6 +95,14 @@ class Schema:
     def inputs(self, frame: pd.DataFrame) -> np.ndarray:
         """Return the input columns as numbers, ``(n, d)``."""
         return np.column_stack([axis.encode(column(frame, axis.name)) for axis in self.axes])
+
+    def table(self, inputs: np.ndarray) -> pd.DataFrame:
+        """Undo `inputs`."""
+        return pd.DataFrame({axis.name: axis.decode(inputs[:, k]) for k, axis in enumerate(self.axes)})
+
+    def names_outputs(self, frame: pd.DataFrame) -> bool:
+        """Say whether `frame` has the `by` column."""
+        return self.roles.by is not None and self.roles.by in [*frame.columns, *frame.index.names]
 
     def output_index(self, frame: pd.DataFrame) -> np.ndarray:
         """Return the number of the output that each row of a long table names."""

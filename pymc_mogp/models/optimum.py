@@ -14,6 +14,7 @@ import pytensor.tensor as pt
 import xarray as xr
 from pymc.blocking import DictToArrayBijection, RaveledVars
 from pymc.initial_point import make_initial_point_expression
+from pytensor.graph import Variable
 from scipy.optimize import OptimizeResult, minimize
 
 from pymc_mogp.backends.interpret import interpreted
@@ -27,9 +28,12 @@ _FLATTEST = 0.1  # of the curvature: no prior is wider
 
 
 class Objective:
-    """A model's log posterior density and its gradient, as a function of one vector. `tick` hears of each call."""
+    """A model's log posterior density and its gradient, as a function of one vector.
 
-    def __init__(self, model: pm.Model, tick: Callable[[], None]) -> None:
+    `tick` hears of each call. `logp` is a graph of the value variables to use in place of ``model.logp()``.
+    """
+
+    def __init__(self, model: pm.Model, tick: Callable[[], None], logp: Variable | None = None) -> None:
         self.tick, values = tick, [model.rvs_to_values[variable] for variable in model.free_RVs]
         centres = make_initial_point_expression(
             free_rvs=model.free_RVs,
@@ -39,7 +43,7 @@ class Objective:
         )
         self.centre: Point = dict(zip((value.name for value in values), interpreted([], centres)(), strict=True))
         self.layout = DictToArrayBijection.map(self.centre).point_map_info
-        logp = model.logp()
+        logp = model.logp() if logp is None else logp
         self.function = interpreted(values, [logp, *pytensor.grad(logp, values)], trust_input=True)
 
     def vector(self, point: Point) -> np.ndarray:
@@ -56,7 +60,7 @@ class Objective:
         gradient = np.concatenate([part.ravel() for part in parts])
         return (float(logp), gradient) if np.isfinite(logp + gradient.sum()) else (-np.inf, np.zeros(len(x)))
 
-    def climb(self, start: np.ndarray, gain: float) -> tuple[np.ndarray, float]:
+    def climb(self, start: np.ndarray, gain: float = 0.01) -> tuple[np.ndarray, float]:
         """Return the peak and its height. Stop when several steps together add less than `gain` to the height."""
         base, heights = self(start)[0], [0.0]
         if base == -np.inf:
