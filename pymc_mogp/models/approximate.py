@@ -1,19 +1,23 @@
 """Tying an approximation to a model's data, and checking it against the hyperparameters that it is used with."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import xarray as xr
 
 from pymc_mogp.backends.evaluate import At, current_value, is_constant
 from pymc_mogp.models.data import Data
+from pymc_mogp.models.observed import Observed
 from pymc_mogp.models.process import Process
 from pymc_mogp.models.reduced import ReducedProcess, is_affine, require_noise
-from pymc_mogp.solvers.choice import choose
+from pymc_mogp.models.trace import Draws, at_point, hyperparameters
+from pymc_mogp.solvers.choice import Request, choose
 from pymc_mogp.solvers.lowrank.approximation import Approximation, ApproximationWarning, Check, Problem
 from pymc_mogp.solvers.lowrank.solver import fixed_weights
+from pymc_mogp.structure.summary import Summary
 from pymc_mogp.structure.survey import Survey
 from pymc_mogp.structure.system import System
 
@@ -52,29 +56,70 @@ class Review:
             warnings.warn(check.message, ApproximationWarning, skip_file_prefixes=(str(Path(__file__).parents[1]),))
 
 
-def require_summable(request: Any, means: Sequence[Any]) -> None:
-    """Raise unless data that are not in memory can go with the solver `request` and with `means`."""
+def require_summable(request: Any, means: Sequence[Any], kwargs: dict[str, Any]) -> None:
+    """Raise unless data that are not in memory can go with the solver `request`, `means` and a variable's `kwargs`."""
+    if kwargs:
+        raise TypeError(f"With Dask data there is no observed variable to take `{next(iter(kwargs))}`.")
     if not (isinstance(request, Approximation) and request.fixed):
         raise ValueError(f"Dask data enter as sums over a fixed basis, so they need solver=Hilbert(), not {request!r}.")
     if not all(is_affine(part) for part in means if part is not None):
         raise ValueError("With Dask data, `means` must be constants or `Linear`. Subtract any other mean from `y`.")
 
 
-def approximate(process: Process, source: Any) -> tuple[Process, Review | None]:
-    """Return `process` with its approximation settled, and on sums if it can be. `source` holds any Dask data."""
-    if not isinstance(process.request, Approximation):
-        return process, None
-    system, data = process.system, process.data
-    review = Review(process.request, system, data)
-    if is_constant(system.variances) and not system.uneven_white:
-        errors = sum(known.ravel()[data.points.cell] ** 2 for known in _values(data)[2:])
-        require_noise(np.asarray(current_value(system.variances))[data.points.output] + errors)
-    arguments = data, process.mean, process.terms, process.noise, process.jitter, review.approximation
-    fixed = review.approximation.features(system).reducer is not None
-    if fixed and fixed_weights(system) and all(map(is_affine, process.mean.parts)):
-        choose(system, data.points, review.approximation)  # refuses a basis that is too large, before the data are read
-        return ReducedProcess(*arguments, survey=review.problem.survey, source=source), review
-    if source is not None:
-        cause = "noise that is learned beside `yerr`, or that varies with the input," if fixed else "a learned period"
-        raise ValueError(f"With Dask data the sums are made once, and {cause} would change them at every step.")
-    return Process(*arguments), review
+class Approximated(Observed):
+    """A model whose solver may be an approximation."""
+
+    @property
+    def approximation(self) -> Approximation | None:
+        """The `Hilbert` or `Inducing` in use, with every size filled in. None if the solver is exact."""
+        request = self.process.request
+        return request if isinstance(request, Approximation) else None
+
+    @property
+    def summary(self) -> Summary | None:
+        """All that the model knows of Dask data. `marginal_likelihood` takes it in place of them."""
+        return getattr(self.process, "summary", None)
+
+    def check_approximation(self, idata: Any = None, Xnew: Any = None) -> Check | None:
+        """Judge the approximation, and name one that would do if it does not. None if the solver is exact.
+
+        Predictions and `compute_log_likelihood` run this check themselves, and warn if it fails.
+
+        Parameters
+        ----------
+        idata : xarray.DataTree or dict, optional
+            A trace or a point. Needed unless all hyperparameters are fixed.
+        Xnew : array_like, optional
+            Inputs at which you mean to predict.
+        """
+        process, evaluator = self.process, hyperparameters(self.process.graphs)
+        if self.review is None:
+            return None
+        point = idata is None or (isinstance(idata, Mapping) and not isinstance(idata, xr.DataTree | xr.Dataset))
+        draws = [at_point(evaluator, idata, self.model)] if point else Draws(evaluator, idata)
+        return self.review.check(draws, None if Xnew is None else process.form.read(Xnew, "Xnew")[1])
+
+    def _settle(self, request: Request, system: System, data: Data) -> Request:
+        """Return `request` with every size filled in, and have it reviewed from now on."""
+        self.review = Review(request, system, data) if isinstance(request, Approximation) else None
+        return self.review.approximation if self.review else request
+
+    def _approximate(self, process: Process, source: Any) -> Process:
+        """Return `process` with its approximation settled, and on sums if it can be. `source` holds any Dask data."""
+        system, data = process.system, process.data
+        if not isinstance(request := self._settle(process.request, system, data), Approximation):
+            return process
+        if is_constant(system.variances) and not system.uneven_white:
+            errors = sum(known.ravel()[data.points.cell] ** 2 for known in _values(data)[2:])
+            require_noise(np.asarray(current_value(system.variances))[data.points.output] + errors)
+        arguments = data, process.mean, process.terms, process.noise, process.jitter, request
+        fixed = request.features(system).reducer is not None
+        if fixed and fixed_weights(system) and all(map(is_affine, process.mean.parts)):
+            choose(system, data.points, request)  # refuses a basis that is too large before the data are read
+            return ReducedProcess(*arguments, survey=self.review.problem.survey, source=source)
+        if source is not None:
+            cause = (
+                "noise that is learned beside `yerr`, or that varies with the input," if fixed else "a learned period"
+            )
+            raise ValueError(f"With Dask data the sums are made once, and {cause} would change them at every step.")
+        return Process(*arguments)

@@ -1,39 +1,34 @@
 """`MultiOutputGP`: any stacked covariance, and the base of the coregionalized models."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-import xarray as xr
 from pytensor.graph import Variable
 
 from pymc_mogp.backends.evaluate import current_value
-from pymc_mogp.models.approximate import Review, approximate, require_summable
+from pymc_mogp.models.approximate import Approximated, require_summable
 from pymc_mogp.models.coords import is_count, read_labels
 from pymc_mogp.models.data import Data, Declared, index_column, read_latent, read_observed
 from pymc_mogp.models.forecast import Forecast
 from pymc_mogp.models.latent import add_latent
-from pymc_mogp.models.leave_out import LeaveOut
 from pymc_mogp.models.means import Mean, read_means
 from pymc_mogp.models.noise import default_noise, read_noise
 from pymc_mogp.models.partitions import is_summarised, read_summarised
-from pymc_mogp.models.predictive import Predictive, Query
+from pymc_mogp.models.predictive import Query
 from pymc_mogp.models.process import Process
 from pymc_mogp.models.reduced import whole_units
-from pymc_mogp.models.trace import Draws, at_point, hyperparameters
 from pymc_mogp.models.variables import check_labels, register
 from pymc_mogp.solvers.choice import Choice, Request, check_request, choose
-from pymc_mogp.solvers.lowrank.approximation import Approximation, Check
 from pymc_mogp.structure.coregionalized import Coregionalized
-from pymc_mogp.structure.summary import Summary
 from pymc_mogp.structure.system import System
 from pymc_mogp.structure.terms import Component, Reader, summands
 from pymc_mogp.structure.units import Units
 
 
-class MultiOutputGP(Predictive):
+class MultiOutputGP(Approximated):
     """A GP over several outputs with any covariance on stacked inputs.
 
     Products with `Coregion` are recognised, and get the same solvers as `ICM` and `LCM`. Models add:
@@ -53,6 +48,8 @@ class MultiOutputGP(Predictive):
         `Hilbert` and `Inducing` ask for an approximation.
     """
 
+    _NO_DATA = " or `prior` first. For a part of a sum of GPs, ask the sum, with `component=`."
+
     def __init__(self, cov_func: Any, num_outputs: Any, *, means: Any = None, solver: Request = "auto") -> None:
         if not isinstance(cov_func, pm.gp.cov.BaseCovariance):
             raise TypeError(f"`cov_func` must be a `pm.gp.cov` kernel, not a {type(cov_func).__name__}.")
@@ -63,14 +60,6 @@ class MultiOutputGP(Predictive):
         check_request(solver)
         self._declared, self.labels, self._request = declared, labels, solver
         self._means = [None if part is None else read_means(part, len(labels)) for part in means]
-        self._process: Process | None = None
-        self._latent: Choice | None = None
-        self._name = ""
-
-    @property
-    def num_outputs(self) -> int:
-        """``p``."""
-        return len(self.labels)
 
     @property
     def num_components(self) -> int:
@@ -85,16 +74,6 @@ class MultiOutputGP(Predictive):
         return Coregionalized(declared.components, width, self.num_outputs, declared.index_column)
 
     @property
-    def process(self) -> Process:
-        """The GP together with its data."""
-        if self._process is None:
-            raise ValueError(
-                "This GP has no data yet: call `marginal_likelihood` or `prior` first. For a part of a sum of "
-                "GPs, ask the sum, with `component=`."
-            )
-        return self._process
-
-    @property
     def choice(self) -> Choice:
         """The solver for the data as they are now, and the reason for it."""
         process = self.process
@@ -105,36 +84,6 @@ class MultiOutputGP(Predictive):
     def solver(self) -> str:
         """``"dense"``, ``"kronecker"``, ``"statespace"`` or ``"lowrank"``. ``repr(gp)`` says why."""
         return self.choice.solver.name
-
-    @property
-    def approximation(self) -> Approximation | None:
-        """The `Hilbert` or `Inducing` in use, with every size filled in. None if the solver is exact."""
-        request = self.process.request
-        return request if isinstance(request, Approximation) else None
-
-    @property
-    def summary(self) -> Summary | None:
-        """All that the model knows of Dask data. `marginal_likelihood` takes it in place of them."""
-        return getattr(self.process, "summary", None)
-
-    def check_approximation(self, idata: Any = None, Xnew: Any = None) -> Check | None:
-        """Judge the approximation, and name one that would do if it does not. None if the solver is exact.
-
-        Predictions and `compute_log_likelihood` run this check themselves, and warn if it fails.
-
-        Parameters
-        ----------
-        idata : xarray.DataTree or dict, optional
-            A trace or a point. Needed unless all hyperparameters are fixed.
-        Xnew : array_like, optional
-            Inputs at which you mean to predict.
-        """
-        process, evaluator = self.process, hyperparameters(self.process.graphs)
-        if self.review is None:
-            return None
-        point = idata is None or (isinstance(idata, Mapping) and not isinstance(idata, xr.DataTree | xr.Dataset))
-        draws = [at_point(evaluator, idata, self.model)] if point else Draws(evaluator, idata)
-        return self.review.check(draws, None if Xnew is None else process.form.read(Xnew, "Xnew")[1])
 
     def __repr__(self) -> str:
         head = f"{type(self).__name__}: {self.num_outputs} output(s), {self.num_components} component(s)"
@@ -200,9 +149,7 @@ class MultiOutputGP(Predictive):
             raise ValueError("`noise` and `sigma` are two names for one argument: give only one.")
         noise = sigma if noise is None else noise
         if is_summarised(X, y, yerr):
-            if kwargs:
-                raise TypeError(f"With Dask data there is no observed variable to take `{next(iter(kwargs))}`.")
-            require_summable(self._request, self._means)
+            require_summable(self._request, self._means, kwargs)
             data, source = read_summarised(self._declared, self._labels_in(model), X, y, yerr)
         else:
             data, source = read_observed(self._declared, self._labels_in(model), X, y, yerr), None
@@ -213,7 +160,7 @@ class MultiOutputGP(Predictive):
         terms = reader.components(self._declared.components)
         if noise is None and noise_cov is None and yerr is None:
             stated = default_noise(name, units)
-        process, self.review = approximate(Process(data, mean, terms, stated, jitter, self._request), source)
+        process = self._approximate(Process(data, mean, terms, stated, jitter, self._request), source)
         choose(process.system, data.points, process.request)
         if source is None:
             variable = register(name, process, data.y, **kwargs)
@@ -248,10 +195,7 @@ class MultiOutputGP(Predictive):
             raise TypeError(f"`prior` takes no argument `{next(iter(kwargs))}`.")
         mean = Mean([part for part in self._means if part is not None], data.form)
         terms = Reader(data.form, Units.standard(data.labels)).components(self._declared.components)
-        request = self._request
-        if isinstance(request, Approximation):
-            self.review = Review(request, System(terms, self.num_outputs), data)
-            request = self.review.approximation
+        request = self._settle(self._request, System(terms, self.num_outputs), data)
         self._process, self._latent = add_latent(name, data, mean, terms, float(jitter), request, dims)
         self.model, self.labels, self._name = model, data.labels, model.name_for(name)
         return self._process.data.y
@@ -263,46 +207,6 @@ class MultiOutputGP(Predictive):
         if pred_noise and self._latent:
             raise ValueError("After `prior` the noise belongs to your own likelihood, so `pred_noise` cannot add it.")
         return Forecast(self.process, pred_noise, None if component is None else component % count)
-
-    def compute_log_likelihood(
-        self, idata: xr.DataTree, leave_out: str = "cell", *, progressbar: bool = True
-    ) -> xr.DataTree:
-        """Add to `idata` the ``log_likelihood`` group that ``az.loo`` and ``az.compare`` read, and return it.
-
-        Parameters
-        ----------
-        idata : xarray.DataTree
-        leave_out : {"cell", "input"}
-            Each term is the density of one value, or of all values at one input, given all the others.
-        progressbar : bool
-        """
-        if self._latent:
-            raise ValueError("After `prior` the likelihood is your own: use `pm.compute_log_likelihood`.")
-        leaving = LeaveOut(self.process, idata, leave_out)
-        if self.review:
-            self.review(leaving.draws, None)
-        values = leaving.log_likelihood(self._name, progressbar)
-        others = idata["log_likelihood"].to_dataset() if "log_likelihood" in idata.children else xr.Dataset()
-        others = others.drop_vars([self._name, values.dims[-1]], errors="ignore")
-        idata["log_likelihood"] = others.assign({self._name: values})
-        return idata
-
-    def _begin(self, name: str, jitter: float) -> pm.Model:
-        model = pm.modelcontext(None)
-        if self._process is not None:
-            raise ValueError(
-                f"This GP already has the data of `{self._name}`. Stack all data in one call, or make a second GP."
-            )
-        if model.name_for(name) in model.named_vars:
-            raise ValueError(f"Variable name {name} already exists.")
-        if not 0 <= jitter < np.inf:
-            raise ValueError(f"`jitter` must be finite and not negative, not {jitter}.")
-        return model
-
-    def _labels_in(self, model: pm.Model) -> tuple:
-        """Outputs that are only counted take the labels of the model's own ``output`` coordinate."""
-        known = model.coords.get("output") or ()
-        return read_labels(known) if is_count(self.labels) and len(known) == self.num_outputs else self.labels
 
     def _mean_and_units(self, data: Data) -> tuple[Mean, Units]:
         """The spread is taken about the mean where that is known, and about the sample mean where not."""

@@ -47,7 +47,8 @@ def read_summarised(declared: Declared, labels: tuple, X: Any, y: Any, yerr: Any
         return replace(read_observed(declared, labels, inputs, values, *errors or [None]), survey=X.survey), X
 
     def read(rows: list[np.ndarray]) -> Data:
-        return read_observed(declared, labels, *[*map(_like, given, rows), None][:3])
+        inputs, values, *errors = map(_like, given, rows)
+        return read_observed(declared, labels, inputs, values, *errors or [None])
 
     def in_order(values: Any, name: str) -> Any:
         if not _is_frame(values):

@@ -22,7 +22,7 @@ class Cells(NamedTuple):
     def read(cls, form: Form, X: np.ndarray, y: np.ndarray, yerr: np.ndarray | None = None) -> tuple["Cells", Any]:
         """Check the data, which may be empty. Return the cells, and the inputs of all rows, observed or not."""
         inputs, output = form.split(X, "X") if len(X) else (np.zeros((0, form.columns)), np.zeros(0, np.int32))
-        cell = np.flatnonzero(not np.isnan(y).all() and observed_cells(form, len(X), y, yerr))
+        cell = np.flatnonzero(observed_cells(form, len(X), y, yerr))
         errors = np.zeros(len(cell)) if yerr is None else yerr.ravel()[cell] ** 2
         return cls(inputs[cell // form.outputs if form.wide else cell], output[cell], y.ravel()[cell], errors), inputs
 
@@ -34,7 +34,7 @@ class Survey(NamedTuple):
     """The number of rows of `X`, ``()``."""
     extent: np.ndarray
     """The lowest and highest input of each column, ``(d, 2)``, rows without a value included."""
-    count: np.ndarray
+    count: Any
     """Each output's number of values, ``(p,)``."""
     means: np.ndarray
     """Each output's mean of the inputs, the value and the known variance, ``(p, d + 2)``."""

@@ -1,7 +1,6 @@
 """Orthonormal bases of sines, in which a stationary kernel's weights have its spectral density as their variance."""
 
 from collections.abc import Sequence
-from itertools import zip_longest
 from math import prod
 from typing import Any, NamedTuple
 
@@ -84,7 +83,7 @@ class Basis(NamedTuple):
         With ``xp=pytensor.tensor`` the result is a graph.
         """
         result, size = xp.ones_like(X[:, :1]), 1
-        for axis, order in zip_longest(self.axes, derivative, fillvalue=0):
+        for axis, order in zip(self.axes, derivative if len(derivative) else [0] * len(self.axes), strict=True):
             size *= axis.size
             values = axis.values(X[:, axis.column], order, xp)
             result = (result[:, :, None] * values[:, None, :]).reshape((X.shape[0], size))

@@ -47,7 +47,7 @@ class Reader:
             table, (values, variances) = reducer.table(X), result[:, span]
             if weights is not None:
                 values[:] = reducer.linear(table, weights)[row, channel]
-            for o in np.flatnonzero(np.bincount(channel)) if blocks else ():
+            for o in np.flatnonzero(np.bincount(channel)).tolist() if blocks else ():
                 if o not in folded:
                     folded[o] = reducer.fold(blocks(o, o))  # type: ignore[misc]
                 variances[channel == o] = reducer.quadratic(table[row[channel == o]], folded[o])

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -114,7 +114,8 @@ def _expand(weights: np.ndarray, tables: Sequence[np.ndarray]) -> np.ndarray:
     return result
 
 
-class Bases(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Bases:
     """Several bases, side by side."""
 
     bases: Sequence[Basis]

@@ -41,7 +41,7 @@ class Shapes:
         self.columns = sorted({d.column for shape in self.shapes for d in shape if not d.periodic})
         """The input columns that need sines."""
 
-    def sizes(self, m: Sequence[int], harmonics: int) -> list[int]:
+    def sizes(self, m: Any, harmonics: int) -> list[int]:
         """Return the number of functions in each basis."""
         return [
             prod(3 if d.pure else 2 * harmonics + 1 if d.periodic else int(m[d.column]) for d in shape)

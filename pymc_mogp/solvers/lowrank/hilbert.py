@@ -51,7 +51,7 @@ class Hilbert(Approximation):
     def __init__(self, m: Any = None, c: Any = None, *, harmonics: int | None = None, box: Any = None) -> None:
         for name, value in {"m": m, "harmonics": harmonics}.items():
             entries = () if value is None else np.ravel(value)
-            if np.ndim(value) > (name == "m") or not all(isinstance(n, Integral) and n > 0 for n in entries):
+            if np.ndim(value) > (name == "m") or not all(isinstance(n, Integral) and int(n) > 0 for n in entries):
                 raise ValueError(f"`{name}` must hold positive whole numbers, not {value!r}.")
         if c is not None and box is not None:
             raise ValueError("Give either `c` or `box`, not both.")

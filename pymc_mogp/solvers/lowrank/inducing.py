@@ -148,7 +148,7 @@ class Inducing(Approximation):
         accuracy = f"predictive means are off by about {error:.1%} of the output's sd"
         if error <= TOLERANCE:
             return Check(True, error, f"{self!r} suits the length scales: {accuracy}.", self)
-        count, per_point, worst = len(self.Z), self.features(problem.system).size // len(self.Z), np.argmax(errors)
+        count, per_point, worst = len(self.Z), self.features(problem.system).size // len(self.Z), int(np.argmax(errors))
         found, inputs = False, problem.points.inputs
         scaled = inputs * _metric(problem)
         while not found and count * per_point < _MOST:

@@ -56,21 +56,7 @@ def _products() -> Callable:
                         target[M + t] = root * targets[i, t]
                 if len(W):
                     fortran("dtrmm", "L", "L", "N", "N", M, count, 1.0, W, M, scaled[start], M + T)
-                fortran(
-                    "dsyr2k",
-                    "L",
-                    "N",
-                    M + T,
-                    count,
-                    0.5,
-                    scaled[start],
-                    M + T,
-                    scaled[start],
-                    M + T,
-                    1.0,
-                    sums[k],
-                    M + T,
-                )
+                fortran("dsyrk", "L", "N", M + T, count, 1.0, scaled[start], M + T, 1.0, sums[k], M + T)
             for i in range(M + T):
                 for j in range(i):
                     sums[k, i, j] = sums[k, j, i]
