@@ -36,7 +36,10 @@ class Stored(NamedTuple):
 def _writable(group: xr.Dataset) -> xr.Dataset:
     """netCDF has no missing text and no nested attributes."""
     text = {name: v.fillna("").astype(str) for name, v in group.data_vars.items() if v.dtype == object}
-    group = group.assign(text)
+    group = group.assign(text).drop_encoding()
+    for variable in group.data_vars.values():
+        if variable.dtype.kind == "f" and variable.ndim and variable.size:
+            variable.encoding["fletcher32"] = True  # a checksum, which HDF5 verifies on reading
     group.attrs = {k: v if np.asarray(v).dtype.kind in "iufU" else str(v) for k, v in group.attrs.items()}
     return group
 

@@ -12,6 +12,7 @@ import pandas as pd
 from pymc_mogp.workflow.columns import INDEX, Axis, Label, as_label, column, in_order, numbers, refuse
 
 SAMPLE = 20_000
+_TIMED = pd.DatetimeIndex, pd.PeriodIndex, pd.TimedeltaIndex
 
 
 def _listed(names: Any) -> tuple[Label, ...]:
@@ -131,7 +132,7 @@ class Schema:
         """Return new inputs as a table. Bare values stand for the input columns, in order."""
         names = list(self.roles.inputs)
         if isinstance(new, pd.DataFrame):
-            dated = len(names) == 1 and self.axes[0].kind != "number" and new.index.dtype.kind not in "iuf"
+            dated = len(names) == 1 and self.axes[0].kind != "number" and isinstance(new.index, _TIMED)
             return new.rename_axis(names) if dated and new.index.names == [None] and names[0] not in new else new
         if isinstance(new, Mapping):
             return pd.DataFrame(new if any(map(pd.api.types.is_list_like, new.values())) else [new])

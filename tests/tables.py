@@ -1,0 +1,57 @@
+"""Simulated tables for the tests of `fit`, and the dense reference for a fitted one."""
+
+import numpy as np
+import pandas as pd
+
+from pymc_mogp import fit
+from tests import reference
+
+LABELS = ["Rodriguez, R.", "PM2.5/h", "$x_1$", "température"]
+
+
+def draw(rng, x, terms, noise):
+    """Values ``(n, p)`` of ``Σ B k`` plus noise. Each term is ``(B, kernel's name, length scale)``."""
+    x, p = np.reshape(x, (len(x), -1)), len(terms[0][0])
+    values = rng.normal(size=(len(x), p)) * noise
+    for B, name, ls in terms:
+        L = np.linalg.cholesky(reference.kernel(name, ls)(x, x) + 1e-10 * np.eye(len(x)))
+        values += L @ rng.normal(size=(len(x), p)) @ np.linalg.cholesky(B).T
+    return values
+
+
+def coupled(p, correlation):
+    return correlation + (1 - correlation) * np.eye(p)
+
+
+def series(labels=("a", "b"), n=60, seed=0):
+    """Positive daily values that are correlated 0.9, with a gap in the last output."""
+    values = 10 + draw(np.random.default_rng(seed), np.arange(n), [(coupled(len(labels), 0.9), "Matern32", 6.0)], 0.1)
+    values[n // 3 : n // 2, -1] = np.nan
+    frame = pd.DataFrame(values, columns=list(labels))
+    frame.insert(0, "date", pd.date_range("2021-01-01", periods=n))
+    return frame
+
+
+def survey(n=60, seed=0):
+    """A long table over the plane, in which zinc is known at all sites and lead at half of them."""
+    rng = np.random.default_rng(seed)
+    sites = rng.random((n, 2)) * [1000, 10]
+    values = draw(rng, sites, [(coupled(2, 0.9), "Matern32", np.array([300, 3]))], 0.1)
+    values[::2, 0] = np.nan
+    wide = pd.DataFrame(np.column_stack([sites, values]), columns=["x", "y", "lead", "zinc"])
+    return wide.melt(["x", "y"], var_name="metal", value_name="ppm").dropna()
+
+
+def quick(frame, inputs="date", **arguments):
+    """A fit that needs only the dense routine."""
+    return fit(
+        frame, inputs, **{"kernel": "matern32", "method": "map", "solver": "dense", "progressbar": False} | arguments
+    )
+
+
+def dense_gp(result, X, y, chain=0, draw=0):
+    """The reference GP on stacked data, at one draw of a result that has one Matérn 3/2 term."""
+    at, output = result.idata["posterior"].to_dataset().isel(chain=chain, draw=draw), X[:, -1].astype(int)
+    terms = [(at["LCM_B"].to_numpy()[0], reference.kernel("Matern32", at["ls"].to_numpy()[0]))]
+    means = np.array([np.nanmean(y[output == j]) for j in range(output.max() + 1)])
+    return reference.DenseGP(terms, X, y, np.diag(at["y_noise"].to_numpy()[output] ** 2), means)

@@ -1,0 +1,251 @@
+"""`fit` and its result: values against the dense reference, units, labels and the choice of kernel."""
+
+import arviz as az
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytest
+import xarray as xr
+from scipy import optimize, stats
+from threadpoolctl import threadpool_info, threadpool_limits
+
+from pymc_mogp import fit
+from pymc_mogp.workflow import budget, sampling
+from tests import tables
+from tests.reference import assert_close, stack
+from tests.tables import coupled, dense_gp, quick
+
+FRAME = tables.series()
+X, Y = stack(np.arange(60.0), 2), FRAME[["a", "b"]].to_numpy().ravel()
+NEW = pd.DataFrame({"date": pd.to_datetime(["2021-03-09 00:00", "2021-01-25 12:00"])}, index=["late", "gap"])
+XNEW = stack([67.0, 24.5], 2)
+
+
+@pytest.fixture(scope="module")
+def result():
+    return quick(FRAME)
+
+
+@pytest.fixture(scope="module")
+def sampled():
+    return quick(FRAME, method="nuts", random_seed=1)
+
+
+def moments(result, y=Y, **where):
+    mean, covariance = dense_gp(result, X, y, **where).conditional(XNEW)
+    noise = result.idata["posterior"]["y_noise"].isel({"chain": 0, "draw": 0} | where).to_numpy()
+    return mean.reshape(2, 2), covariance.diagonal().reshape(2, 2), noise**2
+
+
+def test_predictions_are_the_dense_formula(result):
+    mean, variance, noise = moments(result)
+    predicted, law = result.predict(NEW, prob=0.8), stats.norm(mean, np.sqrt(variance + noise))
+    for name, expected in {
+        "mean": mean,
+        "median": mean,
+        "sd": law.std(),
+        "lower": law.ppf(0.1),
+        "upper": law.ppf(0.9),
+    }.items():
+        assert predicted[name].dims == ("point", "output")
+        assert_close(predicted[name], expected, 1e-6)
+    assert_close(result.predict(NEW, pred_noise=False)["sd"], np.sqrt(variance), 1e-6)
+    assert_close(result.predict(NEW, component=0)["mean"] + FRAME[["a", "b"]].mean().to_numpy(), mean, 1e-6)
+    assert list(predicted.point) == ["late", "gap"] and (predicted.date.to_numpy() == NEW.date).all()
+
+
+def test_logarithms_are_undone():
+    result = quick(FRAME, transform="log")
+    mean, variance, noise = moments(result, np.log(Y))
+    predicted, law = result.predict(NEW), stats.lognorm(np.sqrt(variance + noise), scale=np.exp(mean))
+    for name, expected in {"mean": law.mean(), "median": law.median(), "sd": law.std(), "upper": law.ppf(0.95)}.items():
+        assert_close(predicted[name], expected, 1e-6)
+    logged = dense_gp(result, X, np.log(Y))
+    assert_close(result.loo().elpd_i, [logged.leave_out([k]) - y for k, y in enumerate(logged.y)], 1e-6)
+
+
+def test_the_optimum_is_a_peak_and_finds_the_correlation(result):
+    at = result.idata["posterior"].to_dataset().isel(chain=0, draw=0, component=0)
+    spread, centre = FRAME[["a", "b"]].std(ddof=0).to_numpy(), np.log(1 * 2 * 59) / 2
+
+    def log_posterior(theta):
+        ls, scale, noise, r = np.exp(theta[0]), np.exp(theta[1:3]), np.exp(theta[3:5]), np.tanh(theta[5])
+        terms = [(coupled(2, r) * np.outer(scale, scale), tables.reference.kernel("Matern32", ls))]
+        gp = tables.reference.DenseGP(terms, X, Y, np.diag(np.tile(noise**2, 60)), FRAME[["a", "b"]].mean().to_numpy())
+        priors = stats.norm.logpdf(theta[0], centre, centre / 2) + np.log(1 - r**2) + theta[1:5].sum()
+        return (
+            gp.logp() + priors + stats.norm.logpdf(scale / (2 * spread)).sum() + stats.norm.logpdf(noise / spread).sum()
+        )
+
+    correlation = float(result.correlation()["mean"].sel(output="a", output_2="b"))
+    found = np.concatenate(
+        [np.log(at["ls"]), np.log(at["LCM_0_scale"]), np.log(at["y_noise"]), [np.arctanh(correlation)]]
+    )
+    assert_close(found, optimize.minimize(lambda theta: -log_posterior(theta), found).x, 2e-3)
+    assert 0.75 < correlation < 0.97 and np.isnan(result.correlation()["lower"]).all()
+
+
+@pytest.mark.parametrize("scale", [[1e-4, 1e-4], [1e5, 1e5], [1e6, 1]])
+def test_units_only_rescale_the_results(result, scale):
+    seconds = FRAME.assign(date=1.7e9 + 60 * np.arange(60), a=FRAME.a * scale[0] + 1e3 * scale[0], b=FRAME.b * scale[1])
+    other = quick(seconds)
+    predicted, expected = other.predict(1.7e9 + 60 * XNEW[::2, 0]), result.predict(NEW)
+    assert_close(predicted["mean"] / scale - [1e3, 0], expected["mean"].to_numpy(), 1e-5)
+    assert_close(predicted["sd"] / scale, expected["sd"].to_numpy(), 1e-4)
+    assert_close(other.correlation()["mean"], result.correlation()["mean"].to_numpy(), 1e-4)
+
+
+def test_a_long_table_gives_the_same_fit(result):
+    long = FRAME.melt("date", var_name="output").sample(frac=1, random_state=0)
+    other = quick(long, outputs="value", by="output")
+    xr.testing.assert_identical(other.predict(NEW), result.predict(NEW))
+    predicted = other.predict(NEW.assign(output=["b", "a"]))
+    own = predicted["mean"].sel(output=predicted.row_output)
+    np.testing.assert_array_equal(own, predicted["mean"].to_numpy()[[0, 1], [1, 0]])
+    with pytest.raises(ValueError, match=r"'output' holds 'c' in row 'gap'.*\['a', 'b'\]"):
+        other.predict(NEW.assign(output=["a", "c"]))
+
+
+@pytest.mark.parametrize("convert", [lambda d: d.dt.tz_localize("Asia/Tokyo"), lambda d: d.dt.to_period("h")])
+def test_predictions_keep_their_dates(result, convert):
+    new = NEW.assign(date=convert(NEW.date))
+    predicted = quick(FRAME.assign(date=convert(FRAME.date)).set_index("date")).predict(new.set_index("date"))
+    assert list(predicted.date.to_numpy()) == list(predicted.point.to_index()) == list(new.date)
+    assert_close(predicted["mean"], result.predict(NEW)["mean"].to_numpy())
+
+
+def test_new_inputs_in_any_container(result):
+    expected = result.predict(NEW)["mean"].to_numpy()
+    unnamed = pd.DataFrame(index=pd.DatetimeIndex(NEW.date.to_numpy()))
+    for new in [NEW.date, list(NEW.date), NEW.date.to_numpy(), unnamed.index, unnamed, {"date": NEW.date}]:
+        np.testing.assert_array_equal(result.predict(new)["mean"], expected)
+    assert_close(result.predict(NEW.date.iloc[0])["mean"], expected[:1])
+    assert_close(result.predict()["mean"], result.predict(FRAME)["mean"].to_numpy())
+
+
+@pytest.mark.parametrize(
+    ("new", "arguments", "message"),
+    [
+        (NEW.rename(columns={"date": "day"}), {}, r"no column 'date'.*\['day'\]"),
+        (NEW.assign(date=NEW.date.dt.tz_localize("UTC")), {}, "with a time zone, but .* without"),
+        ([3.0], {}, "holds numbers, but the model was fitted to dates"),
+        (["2021-02-01"], {}, "holds '2021-02-01'.*to_datetime"),
+        (NEW.iloc[:0], {}, "no rows"),
+        (NEW, {"prob": 90}, "`prob` must lie"),
+        (NEW, {"draws": 0}, "`draws` must be positive"),
+    ],
+)
+def test_bad_new_inputs(result, new, arguments, message):
+    with pytest.raises(ValueError, match=message):
+        result.predict(new, **arguments)
+
+
+def test_constant_outputs_and_single_values_give_finite_results():
+    frame = FRAME.assign(flat=3.0, zero=0.0, once=np.where(FRAME.index == 7, 42.0, np.nan))
+    result = quick(frame, kernel="auto")
+    predicted = result.predict(frame)
+    assert np.isfinite(predicted.to_dataarray()).all() and np.isfinite(result.correlation()["mean"]).all()
+    assert_close(predicted["mean"].sel(output=["flat", "zero", "once"]), np.tile([3.0, 0.0, 42.0], (60, 1)), 0.02)
+    assert np.abs(predicted["mean"].sel(output="a") - frame.a.to_numpy()).max() < 0.4
+    assert np.isfinite(quick(FRAME.iloc[:1], kernel="auto").predict(NEW).to_dataarray()).all()
+
+
+def test_each_input_gets_its_own_length_scale():
+    frame = tables.survey(100).assign(idle=lambda f: np.sin(1e4 * f.x))
+    result = quick(frame, ["x", "y", "idle"], outputs="ppm", by="metal")
+    ls = result.idata["posterior"]["ls"].squeeze().to_series()
+    assert 150 < ls["x"] < 600 and 1.5 < ls["y"] < 6 and ls["idle"] > 10
+
+
+@pytest.mark.parametrize(
+    ("terms", "noise", "expected"),
+    [
+        ([("Matern12", 20.0)], 0.02, ["Matérn 1/2"]),
+        ([("ExpQuad", 10.0)], 0.02, ["Matérn 5/2"]),
+        ([("Matern32", 2.0), ("Matern32", 40.0)], 0.05, ["Matérn"] * 2),
+    ],
+)
+def test_auto_finds_the_smoothness_and_the_scales(terms, noise, expected):
+    matrices = [coupled(2, 0.9) * 0.2, coupled(2, -0.9)][-len(terms) :]
+    values = tables.draw(
+        np.random.default_rng(1), np.arange(150), [(B, *t) for B, t in zip(matrices, terms, strict=True)], noise
+    )
+    result = quick(pd.DataFrame(values), "index", kernel="auto")
+    chosen = [line for line in repr(result).splitlines() if "component" in line]
+    assert len(chosen) == len(expected) and all(name in line for name, line in zip(expected, chosen, strict=True))
+    if len(terms) == 2:
+        assert result.correlation(0)["mean"][0, 1] > 0.7 > -0.3 > result.correlation(1)["mean"][0, 1]
+
+
+def test_a_season_is_carried_forward():
+    rng, dates = np.random.default_rng(0), pd.date_range("2000-01-01", periods=96, freq="MS")
+    season = np.exp(np.sin(2 * np.pi * dates.month.to_numpy() / 12))
+    frame = pd.DataFrame(np.outer(season, [1, -2]) + rng.normal(0, 0.05, (96, 2)), dates)
+    result = quick(frame[:72], None, period="year")
+    assert np.abs(result.predict(frame[72:])["mean"] - np.outer(season[72:], [1, -2])).max() < 0.25
+    assert "season of 365 days" in repr(result)
+
+
+def test_a_large_table_is_searched_on_a_part_and_fitted_whole(result, monkeypatch):
+    monkeypatch.setattr(budget, "_SEARCH_VALUES", 70)
+    assert "of the values" in repr(quick(FRAME, kernel="auto"))
+    assert_close(quick(FRAME).predict(NEW)["sd"], result.predict(NEW)["sd"].to_numpy(), 1e-2)
+
+
+def test_a_forced_solver_limits_the_candidates():
+    result = quick(FRAME, kernel="auto", solver="kronecker")
+    assert result.gp.solver == "kronecker" and "of one scale" in repr(result)
+
+
+def test_fit_leaves_an_enclosing_model_alone():
+    with pm.Model() as outer:
+        quick(FRAME)
+    assert not outer.named_vars
+
+
+def test_nuts_converges_and_predicts_the_mixture(sampled):
+    assert sampled.converged and "converged (r_hat" in repr(sampled) and sampled.summary()["r_hat"].max() <= 1.01
+    parts = [moments(sampled, chain=chain, draw=draw) for chain in range(4) for draw in (0, -1)]
+    means, sds = np.array([part[0] for part in parts]), np.sqrt([part[1] + part[2] for part in parts])
+    predicted = sampled.predict(NEW, draws=8)
+    assert_close(predicted["mean"], means.mean(axis=0), 1e-6)
+    assert_close(stats.norm.cdf(predicted["lower"], means, sds).mean(axis=0), np.full((2, 2), 0.05), 1e-4)
+    recorded = sampled.idata["posterior"]["LCM_corr"].sel(component=0).quantile(0.05, ["chain", "draw"])
+    assert_close(sampled.correlation()["lower"], recorded.to_numpy())
+
+
+def test_loo_has_a_term_for_each_value_and_can_be_compared(sampled, result):
+    loo = sampled.loo(draws=400)
+    assert loo.n_data_points == 110 and loo.pareto_k.max() < 0.7 and abs(loo.elpd + loo.p - result.loo().elpd) < 3
+    assert list(az.compare({"rough": quick(FRAME, kernel="matern12").loo(), "right": result.loo()}).index) == [
+        "right",
+        "rough",
+    ]
+
+
+def test_a_short_run_warns_that_it_has_not_converged():
+    with pytest.warns(UserWarning, match="NOT converged"):
+        result = quick(FRAME, method="nuts", draws=10, tune=10, chains=2, random_seed=0)
+    assert result.converged is False and "NOT converged" in repr(result)
+
+
+@pytest.mark.parametrize(("options", "cores", "threads"), [({}, 4, 2), ({"chains": 16}, 8, 1), ({"cores": 2}, 2, 4)])
+def test_chains_and_threads_share_the_cores(result, monkeypatch, options, cores, threads):
+    seen = {}
+
+    def sample(**arguments):
+        seen.update(arguments, threads={pool["num_threads"] for pool in threadpool_info()})
+        return result.idata
+
+    monkeypatch.setattr(sampling.numba.config, "NUMBA_DEFAULT_NUM_THREADS", 8)
+    monkeypatch.setattr(pm, "sample", sample)
+    with threadpool_limits(8):
+        sampling.sample(result.gp, result.idata, False, options)
+    assert (seen["cores"], seen["threads"]) == (cores, {threads})
+
+
+def test_progress_is_shown_only_when_asked_for(capfd):
+    quick(FRAME)
+    assert capfd.readouterr() == ("", "")
+    fit(FRAME, "date", kernel="matern32", method="map")
+    assert "Optimising Matérn 3/2" in capfd.readouterr().out

@@ -1,0 +1,146 @@
+"""Saving a fit, and loading it again."""
+
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+
+from pymc_mogp import load
+from tests import tables
+from tests.reference import assert_close, stack
+from tests.tables import LABELS, dense_gp, quick
+
+VERSION_1 = Path(__file__).parent / "fixtures" / "fit_v1.nc"
+FRAME = tables.series(LABELS, n=30)
+
+
+@pytest.fixture(scope="module")
+def result():
+    return quick(FRAME, transform="log")
+
+
+@pytest.fixture
+def path(result, tmp_path):
+    result.save(tmp_path / "fit.nc")
+    return tmp_path / "fit.nc"
+
+
+def assert_same(loaded, result, new=None):
+    xr.testing.assert_identical(loaded.predict(new), result.predict(new))
+    xr.testing.assert_identical(loaded.correlation(), result.correlation())
+    xr.testing.assert_equal(loaded.idata["posterior"], result.idata["posterior"])
+    assert repr(loaded) == repr(result)
+
+
+def test_labels_and_predictions_survive(result, path):
+    loaded = load(str(path))
+    assert_same(loaded, result, FRAME)
+    assert list(loaded.predict().output) == list(loaded.idata["posterior"].output) == LABELS
+    assert loaded.loo().elpd == result.loo().elpd
+    loaded.save(path)  # the file is no longer open
+    assert_same(load(path), result)
+    assert [file.name for file in path.parent.iterdir()] == ["fit.nc"]
+
+
+@pytest.mark.parametrize(
+    ("frame", "arguments"),
+    [
+        (tables.series([10, 2]), {}),
+        (tables.series([0.5, "1"]).assign(date=lambda f: f.date.dt.tz_localize("America/Lima")), {"period": "week"}),
+        (tables.series([1, "1"]).assign(date=lambda f: f.date - f.date[0]), {"kernel": "matern52+matern12"}),
+        (tables.survey(), {"inputs": ["x", "y"], "outputs": "ppm", "by": "metal"}),
+    ],
+)
+def test_other_tables_survive(frame, arguments, tmp_path):
+    result = quick(frame, **arguments)
+    result.save(tmp_path / "fit.nc")
+    loaded = load(tmp_path / "fit.nc")
+    assert_same(loaded, result, frame)
+    assert_same(loaded, result)
+    assert "by" in arguments or list(loaded.predict().output.to_numpy()) == list(frame.columns[1:])
+
+
+def test_a_new_process_predicts_the_same(result, path):
+    code = "import sys, pymc_mogp; print(pymc_mogp.load(sys.argv[1]).predict()['upper'].to_numpy().tolist())"
+    printed = subprocess.run([sys.executable, "-c", code, path], capture_output=True, check=True).stdout
+    assert_close(json.loads(printed), result.predict()["upper"].to_numpy(), 1e-12)
+
+
+def test_version_1_still_loads(tmp_path):
+    """The file holds 2 × 10 NUTS draws for these outputs, with `transform="log"`, Paris time and a Matérn 3/2."""
+    result, labels = load(VERSION_1), LABELS[:2]
+    with xr.open_dataset(VERSION_1, group="training", engine="h5netcdf") as training:
+        rows = training["rows"].to_numpy()
+    new = pd.DatetimeIndex(["2021-01-13 11:00"], tz="UTC")
+    means = [
+        dense_gp(result, rows[:, :2], rows[:, 2], chain, draw).conditional(stack([12.5], 2), component=0)[0]
+        for chain in range(2)
+        for draw in range(10)
+    ]
+    predicted = result.predict(new, component=0)
+    assert_close(predicted["mean"], np.mean(means, axis=0)[None], 1e-6)
+    assert list(predicted.output) == labels and "logarithms" in repr(result) and "NUTS, 2 × 10" in repr(result)
+    result.save(tmp_path / "again.nc")
+    assert load(tmp_path / "again.nc").idata["sample_stats"]["diverging"].dtype == bool
+
+
+@pytest.mark.parametrize("share", [0, 0.001, 0.5, 0.999])
+def test_a_truncated_file(path, share):
+    path.write_bytes(path.read_bytes()[: int(share * path.stat().st_size)])
+    with pytest.raises(ValueError, match=r"fit\.nc.*truncated"):
+        load(path)
+
+
+def test_a_changed_value_is_noticed(result, path):
+    content, value = path.read_bytes(), result.idata["posterior"]["ls"].to_numpy().tobytes()
+    assert value in content
+    path.write_bytes(content.replace(value, np.float64(3.0).tobytes()))
+    with pytest.raises(ValueError, match="damaged"):
+        load(path)
+
+
+def test_foreign_files(result, path):
+    writers = [
+        FRAME.to_csv,
+        FRAME.to_pickle,
+        lambda to: result.idata.to_netcdf(to, engine="h5netcdf"),
+        lambda to: xr.Dataset({"a": ("x", [1.0])}).to_netcdf(to, engine="scipy"),
+    ]
+    for write in writers:
+        write(path)
+        with pytest.raises(ValueError, match="not a saved fit"):
+            load(path)
+    with pytest.raises(FileNotFoundError):
+        load(path.with_name("none.nc"))
+
+
+def test_a_later_version_and_a_missing_part(path):
+    later = shutil.copy(path, path.with_name("later.nc"))
+    with h5py.File(later, "r+") as one, h5py.File(path, "r+") as other:
+        one.attrs["format_version"] = 2
+        del other["training"]
+    with pytest.raises(ValueError, match="format version 2"):
+        load(later)
+    with pytest.raises(ValueError, match="damaged.*training"):
+        load(path)
+
+
+def test_a_failed_save_leaves_the_old_file(result, path, monkeypatch):
+    def fail(self, to, **_):
+        Path(to).write_bytes(b"half")
+        raise OSError("No space left on device")
+
+    before = path.read_bytes()
+    monkeypatch.setattr(xr.DataTree, "to_netcdf", fail)
+    with pytest.raises(OSError, match="No space"):
+        result.save(path)
+    assert path.read_bytes() == before and list(path.parent.iterdir()) == [path]
+    with pytest.raises(FileNotFoundError, match="no folder"):
+        result.save(path.parent / "absent" / "fit.nc")
