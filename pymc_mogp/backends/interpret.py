@@ -11,7 +11,7 @@ import pytensor
 from pytensor.compile.mode import Mode
 from pytensor.graph import Apply, Op, Variable, clone_replace
 from pytensor.graph.rewriting.basic import MergeOptimizer, SequentialGraphRewriter, in2out, node_rewriter
-from pytensor.scalar import Cast
+from pytensor.scalar import Cast, Clip
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 
 
@@ -36,6 +36,8 @@ def _call_numpy(_: Any, node: Apply) -> list[Variable] | None:
         direct.view_map = {0: [0]}
     elif isinstance(op.scalar_op, Cast):
         direct = _Direct(np.copy, output.dtype)
+    elif isinstance(op.scalar_op, Clip):  # in every stock kernel's distance, and else a Python loop
+        direct = _Direct(np.clip, output.dtype)
     else:
         name, count, _ = getattr(op.scalar_op, "nfunc_spec", None) or ("", 0, 0)
         function = getattr(np, name, None)

@@ -29,8 +29,12 @@ def _require(missing: list[Any], source: str) -> None:
         raise ValueError(f"{source} lacks {', '.join(f'`{name}`' for name in missing)}, which the GP depends on.")
 
 
-def at_point(evaluator: Evaluator, point: Mapping[str, Any] | None, model: pm.Model | None) -> At:
-    """Read a point, which may hold each variable on its own scale or on the sampler's."""
+def at_point(evaluator: Evaluator, point: Mapping[Any, Any] | None, model: pm.Model | None) -> At:
+    """Read a trace of one draw, or a dict that may hold each variable on its own scale or on the sampler's."""
+    if isinstance(point, xr.DataTree | xr.Dataset):
+        if len(draws := Draws(evaluator, point)) > 1:
+            raise ValueError(f"`point` holds {len(draws):,} draws: use `predict_posterior`, or select one.")
+        return draws[0]
     given = dict(point or {})
     for variable in evaluator.inputs:
         if variable.name not in given and model is not None and variable in model.rvs_to_values:

@@ -8,6 +8,7 @@ runs in its own process, pinned to one core unless the module is named in `ALL_C
 import argparse
 import importlib
 import itertools
+import logging
 import os
 import subprocess
 import sys
@@ -30,6 +31,7 @@ def run_suite(name, data):
     if name not in ALL_CORES:
         os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
         os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
+    logging.disable(logging.WARNING)
     rows = []
     for row in importlib.import_module(f"tests.benchmarks.bench_{name}").run(data):
         print(" | ".join(row.cells()), flush=True)

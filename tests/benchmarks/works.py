@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 
-from pymc_mogp import LCM
+import pymc_mogp
 
 
 @dataclass(frozen=True)
@@ -54,6 +54,12 @@ class Work:
             np.full(self.p, 0.5),
         )
 
+    @property
+    def point(self):
+        """Every variable at its starting value, by name."""
+        terms = (zip((f"ls{q}", f"W{q}", f"kappa{q}"), self.start(q), strict=True) for q in range(len(self.kernels)))
+        return {name: value for term in terms for name, value in term} | {"noise": self.NOISE}
+
     def _terms(self, input_dim):
         for q, name in enumerate(self.kernels):
             ls, W, kappa = self.start(q)
@@ -64,9 +70,15 @@ class Work:
     def _noise(self):
         return pm.HalfNormal("noise", self.NOISE)
 
-    def _gp(self, solver):
-        kernels, W, kappa = map(list, zip(*self._terms(self.d), strict=True))
-        return LCM(kernels, self.p, means=0, W=W, kappa=kappa, solver=solver)
+    def _gp(self, solver, kind="LCM"):
+        if kind == "MultiOutputGP":
+            return pymc_mogp.MultiOutputGP(self._stock_kernel(), self.p, means=0, solver=solver)
+        kernels, W, kappa = (
+            list(parts) if kind == "LCM" else parts[0] for parts in zip(*self._terms(self.d), strict=True)
+        )
+        if kind == "MultiOutputMarginal":
+            return pymc_mogp.MultiOutputMarginal(0, [kernels], W=W, kappa=kappa, solver=solver)
+        return getattr(pymc_mogp, kind)(kernels, self.p, means=0, W=W, kappa=kappa, solver=solver)
 
     def _stock_kernel(self):
         d = self.d
@@ -78,9 +90,9 @@ class Work:
         [(kernel, W, kappa)] = self._terms(self.d)
         return [kernel, pm.gp.cov.Coregion(1, W, kappa)], [self.X[:: self.p, :-1], np.arange(self.p)[:, None]]
 
-    def ours(self, solver="auto"):
+    def ours(self, solver="auto", kind="LCM"):
         with pm.Model() as model:
-            gp = self._gp(solver)
+            gp = self._gp(solver, kind)
             gp.marginal_likelihood("y", self.X, self.y, self._noise())
         return model, gp
 

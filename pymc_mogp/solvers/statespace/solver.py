@@ -92,7 +92,7 @@ class StateSpace(Solver):
         N, D, atoms, p = len(self.points), self.size, len(self.signal.atoms), self.system.outputs
         moves = N if self.separable or self.delays is not None else int(self.points.site[-1]) + 1
         rotation = 4e-6 + 1e-7 * p**2 + 4e-10 * p**3 + 2e-10 * N * p if self.separable else 0.0
-        return 3e-6 + rotation + N * (5e-8 + 6e-9 * D + 5e-10 * D**2) + moves * (3e-8 * atoms + 1.5e-9 * D**2)
+        return 3e-6 + rotation + N * (4e-8 + 4e-9 * D + 3e-10 * D**2) + moves * (3e-8 * atoms + 1.3e-9 * D**2)
 
     def memory(self) -> float:
         return 200.0 * len(self.points) + 16.0 * self.size**2 * len(self.points) ** 0.5
