@@ -1,7 +1,7 @@
 """Simulated runs of known PDEs, for the tests and the benchmark of `learn_dynamics`."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pymc as pm
@@ -10,6 +10,7 @@ from scipy.integrate import solve_ivp
 from pymc_mogp import learn_dynamics
 
 TAU = 2 * np.pi
+DRIFT, TRANSPORT = [-0.3, -1, 0.1, 0], [0, -5, -2, 0.25, 0, 0.25, 0]
 
 
 @dataclass
@@ -41,6 +42,16 @@ class System:
 
     def learn(self, runs, **options):
         return learn_dynamics(runs, self.domain, self.periodic, **(self.law | options), progressbar=False)
+
+    def replay_error(self, dynamics, runs, truths):
+        """Mean squared error of forecasts of the training runs, each from its noisy first snapshot."""
+        forecasts = (dynamics.forecast(X, Y[0], t, progressbar=False)["mean"].values for t, X, Y in runs)
+        return np.mean([(found - truth) ** 2 for found, truth in zip(forecasts, truths, strict=True)])
+
+    def interval_coverage(self, truth, seeds):
+        """How often a coefficient's 90% interval holds the `truth`, over new data sets."""
+        fits = (self.learn(self.simulate(seed)[0]) for seed in range(seeds))
+        return np.mean([abs(fit.coefficients - truth) < 1.645 * fit.standard_errors for fit in fits])
 
     def score(self, dynamics, count=4, draws=0):
         """Means over new runs, forecast at new points for three times as long as a training run lasts."""
@@ -98,6 +109,12 @@ def nonlinear():
 
     law = {"cov_func": pm.gp.cov.ExpQuad(3, 3.0)}
     return System(spectral(rate, 40, 2, 4, unit=True), [(0, TAU)] * 2, True, 0.01, 750, 0.01, 24, law)
+
+
+def drift(**changes):
+    """Diffusion, drift and decay on a circle: the cheapest system. `DRIFT` holds its coefficients."""
+    draw = spectral(lambda u, d: 0.1 * d(u, 0, 0) - d(u, 0) - 0.3 * u, 16, 1, 4)
+    return replace(System(draw, [(0, TAU)], True, 0.04, 100, 0.05, 8), **changes)
 
 
 def burgers():

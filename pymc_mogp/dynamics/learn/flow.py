@@ -32,12 +32,13 @@ class Flow:
         self.law, self.smoother, domain = law, smoother, smoother.domain
         padding, harmonics = 1.0 if law.features.kernel is None else 1.25, refinement * smoother.harmonics
 
-        def line(c: int, ends: np.ndarray) -> Line:
+        def line(c: int, ends: list[str]) -> Line:
             if domain.periodic[c]:
                 return Circle(domain.low[c], domain.high[c], int(harmonics[c]), padding)
             return Interval(domain.low[c], domain.high[c], int(np.pi / EXTENSION * harmonics[c]) + 4, padding, ends)
 
-        self.lines = [[line(c, ends) for c, ends in enumerate(field)] for field in law.edges]
+        self.tolerance = float(np.clip(smoother.noise.min() / 50, 1e-5, 5e-4))
+        self.lines = [[line(c, ends) for c, ends in enumerate(field)] for field in law.edges.tolist()]
         self.derivatives = [
             (field, [line(line.nodes, n) for line, n in zip(lines, order, strict=True)])
             for order in law.terms.orders
@@ -77,7 +78,7 @@ class Flow:
                 parts = [along([line.project for line in lines], rate[..., k]) for k, lines in enumerate(self.lines)]
                 return np.stack(parts, axis=1) - self.stiff * a
 
-        return integrate(self.stiff, rest, states, times, self.law.interval)
+        return integrate(self.stiff, rest, states, times, self.law.interval, self.tolerance)
 
     def functions(self, X: np.ndarray) -> np.ndarray:
         """Each field's functions at the points `X`, ``(p, m, n)``."""

@@ -8,7 +8,8 @@ import numpy as np
 from pymc_mogp.dynamics.learn.flow import Flow, Law, at_points
 from pymc_mogp.dynamics.learn.integrate import BlowUp
 from pymc_mogp.dynamics.learn.runs import Run
-from pymc_mogp.dynamics.learn.smoothing import Smoother, fit_smoother
+from pymc_mogp.dynamics.learn.sizing import fit_smoother
+from pymc_mogp.dynamics.learn.smoothing import Smoother
 from pymc_mogp.solvers.lowrank.regression import Sums
 
 REACH = 0.5  # of a term's range in training: how far beyond it a GP law is used
@@ -82,4 +83,4 @@ class Forecaster:
                 mean[k, :, rows] = values[0]
                 variance[k, :, rows] = np.sum((values[1:] - values[0]) ** 2, axis=0) / max(len(values) - 1, 1)
         change = np.mean(flow.on_nodes(path[:, 0] - path[0, 0]) ** 2, axis=-1)
-        return mean, variance + (self.unexplained**2 * np.maximum.accumulate(change))[..., None]
+        return mean, variance + flow.tolerance**2 + (self.unexplained**2 * np.maximum.accumulate(change))[..., None]

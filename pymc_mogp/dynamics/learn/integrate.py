@@ -5,7 +5,6 @@ from math import factorial
 
 import numpy as np
 
-TOLERANCE = 2e-4  # of a step's error, as the norm of one field's coefficients
 MAX_STEPS = 20_000
 
 
@@ -25,9 +24,17 @@ def phi(x: np.ndarray) -> list[np.ndarray]:
 
 
 def integrate(
-    L: np.ndarray, N: Callable[[np.ndarray], np.ndarray], a: np.ndarray, times: np.ndarray, step: float
+    L: np.ndarray,
+    N: Callable[[np.ndarray], np.ndarray],
+    a: np.ndarray,
+    times: np.ndarray,
+    step: float,
+    tolerance: float,
 ) -> Iterator[np.ndarray]:
-    """Yield the state at each of the rising `times`, from `a` at 0. The steps do not depend on the `times`."""
+    """Yield the state at each of the rising `times`, from `a` at 0. The steps do not depend on the `times`.
+
+    `step` is the first one tried, and `tolerance` bounds the norm of a step's error along the last axis.
+    """
     now, rate, wanted = 0.0, N(a), iter(times)
     time, shortest = next(wanted), 1e-9 * step
     for _ in range(MAX_STEPS):
@@ -38,14 +45,14 @@ def integrate(
         fourth = N(whole[0] * a + step * (whole[1] * rate + 2 * whole[2] * third)) - rate
         # Along the step, N is taken to be rate + linear θ + quadratic θ² / 2.
         terms = [a, step * rate, step * (2 * second + 2 * third - fourth), 4 * step * (fourth - second - third)]
-        end = sum(f * term for f, term in zip(whole, terms, strict=True))
+        end = np.sum([f * term for f, term in zip(whole, terms, strict=True)], axis=0)
         last = N(end)
         error = np.linalg.norm(step * (4 * whole[3] - whole[2]) * (last - rate - fourth), axis=-1).max()
-        error = np.nan_to_num(error / TOLERANCE, nan=np.inf)
+        error = np.nan_to_num(error / tolerance, nan=np.inf)
         if error <= 1:
             while time <= now + step:
                 share = (time - now) / step
-                yield sum(share**k * f * terms[k] for k, f in enumerate(phi(share * step * L)))
+                yield np.sum([share**k * f * terms[k] for k, f in enumerate(phi(share * step * L))], axis=0)
                 if (time := next(wanted, None)) is None:
                     return
             now, a, rate = now + step, end, last

@@ -1,20 +1,28 @@
 """The law ``du/dt = F(z)``, where ``z`` holds the fields and their derivatives at one place."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import lru_cache
 from itertools import combinations_with_replacement
 from typing import Any
 
 import numpy as np
+import pytensor
 import pytensor.tensor as pt
 from pymc.gp.cov import Covariance
 
-from pymc_mogp.backends.evaluate import interpreted, roots
+from pymc_mogp.backends.evaluate import roots
 from pymc_mogp.cov.derivatives import Order
 from pymc_mogp.solvers.lowrank.inducing import spread_out, whitener
 
 INDUCING = 100
 CHUNK = 512  # places evaluated at once, so that temporaries stay in the cache
+
+
+@lru_cache(maxsize=16)
+def compiled(kernel: Any) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
+    """`kernel` as a function of two arrays of rows. A forecast calls it at every node and stage."""
+    rows = [pt.tensor(dtype="float64", shape=(None, kernel.input_dim)) for _ in range(2)]
+    return pytensor.function(rows, kernel(*rows), mode="NUMBA")
 
 
 class Terms:
@@ -29,7 +37,7 @@ class Terms:
         self.labels = [
             f"{u}_{joint.join(columns[c] for c in along)}" if along else u for along in taken for u in fields
         ]
-        names = [*self.labels, "constant"], [*fields, *columns, "time", "point", "field"][len(fields) :]
+        names = [*self.labels, "constant"], [*columns, "time", "point", "field", "mean", "sd", "lower", "upper"]
         if repeated := [name for group in names for name in group if group.count(name) > 1]:
             raise ValueError(f"The name {repeated[0]!r} is taken: rename that field or column.")
 
@@ -57,22 +65,14 @@ class Features:
         if kernel is not None:
             standard = (sample - self.centre) / self.spread
             self.inducing = standard[spread_out(standard[:, self.read], INDUCING), : kernel.input_dim]
-            K = self.covariance(self.inducing)
+            K = compiled(kernel)(self.inducing, self.inducing)
             self.whitener = whitener(K) / np.sqrt(K.diagonal().mean())
             self.size += self.whitener.shape[1]
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "covariance"}
-
-    @cached_property
-    def covariance(self) -> Callable[[np.ndarray], np.ndarray]:
-        z = pt.tensor(dtype="float64", shape=(None, self.kernel.input_dim))
-        return interpreted([z], self.kernel(z, self.inducing))
-
     def smooth_part(self, standard: np.ndarray, right: np.ndarray) -> np.ndarray:
         """``k(standard, inducing) @ right``, for places along the first axis."""
-        z = standard[:, : self.kernel.input_dim]
-        return np.concatenate([self.covariance(z[k : k + CHUNK]) @ right for k in range(0, len(z), CHUNK)])
+        z, covariance = standard[:, : self.kernel.input_dim], compiled(self.kernel)
+        return np.concatenate([covariance(z[k : k + CHUNK], self.inducing) @ right for k in range(0, len(z), CHUNK)])
 
     def __call__(self, z: np.ndarray) -> np.ndarray:
         """The features, ``(..., size)``, of `z`, ``(..., terms)``."""

@@ -15,10 +15,8 @@ from pymc_mogp.dynamics.learn.forecast import Forecaster
 from pymc_mogp.dynamics.learn.law import Terms
 from pymc_mogp.dynamics.learn.result import LearnedDynamics
 from pymc_mogp.dynamics.learn.runs import Run, read_runs
-from pymc_mogp.dynamics.learn.smoothing import first_smoother
-from pymc_mogp.dynamics.learn.training import STAGES, Training
-
-POOR = 0.2  # an unexplained share above this draws a warning
+from pymc_mogp.dynamics.learn.sizing import first_smoother
+from pymc_mogp.dynamics.learn.training import POOR, STAGES, Training
 
 
 def learn_dynamics(
@@ -75,7 +73,7 @@ def learn_dynamics(
     centre, scale = units(runs, terms.fields)
     runs = [replace(run, Y=(run.Y - centre[:, None]) / scale[:, None]) for run in runs]
 
-    fit, grow = Training(runs, first_smoother(box, len(centre), n_basis), terms), n_basis is None
+    fit, grow = Training(runs, first_smoother(runs, box, n_basis), terms), n_basis is None
     list(progress.track(fit.stages(grow, cov_func, edges), "Learning", progressbar, STAGES))
     if not fit.unexplained.max() < POOR:
         warnings.warn(doubt(fit), RuntimeWarning, stacklevel=2)
@@ -95,7 +93,7 @@ def field_names(fields: Sequence[str] | None, count: int) -> list[str]:
 def units(runs: Sequence[Run], names: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
     """Each field's mean and standard deviation."""
     values = np.hstack([run.Y.swapaxes(0, 1).reshape(len(names), -1) for run in runs])
-    for field in np.flatnonzero(np.nanmin(values, axis=1) == np.nanmax(values, axis=1)):
+    for field in np.flatnonzero(np.nanmin(values, axis=1) == np.nanmax(values, axis=1)).tolist():
         raise ValueError(f"The field {names[field]} has the same value everywhere, so it shows no law.")
     return np.nanmean(values, axis=1), np.nanstd(values, axis=1)
 

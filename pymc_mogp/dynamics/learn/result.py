@@ -23,6 +23,8 @@ class LearnedDynamics:
     coefficients : xarray.DataArray
         Over ``term``: "u", "u_x", "u_xx" and so on, then "constant". For a GP law they are the slopes of ``F``,
         averaged over the runs.
+    standard_errors : xarray.DataArray
+        Those of the coefficients, from leaving out one run at a time. They assume that the law's form is right.
     unexplained : xarray.DataArray
         The share of the runs' change that the law misses, beyond noise, when it replays them from their starts.
     noise : xarray.DataArray
@@ -36,10 +38,10 @@ class LearnedDynamics:
         law, self._domain = forecaster.law, forecaster.smoother.domain
         self._terms, orders = law.terms, len(law.terms.orders)
         self._term_scale, self._term_centre = np.tile(scale, orders), np.pad(centre, (0, (orders - 1) * len(centre)))
-        tangent = law.tangent @ law.weights * scale
-        slopes = tangent[1:] / self._term_scale[:, None]
-        coefficients = np.vstack([slopes, tangent[0] - self._term_centre @ slopes])
-        self.coefficients = self._label(coefficients.T, term=[*law.terms.labels, "constant"])
+        slopes, term = law.tangent[1:] / self._term_scale[:, None], [*law.terms.labels, "constant"]
+        reading = np.vstack([slopes, law.tangent[0] - self._term_centre @ slopes])
+        self.coefficients = self._label((reading @ law.weights * scale).T, term=term)
+        self.standard_errors = self._label(np.linalg.norm(reading @ forecaster.deviations * scale, axis=0).T, term=term)
         self.unexplained = self._label(forecaster.unexplained)
         self.noise = self._label(forecaster.smoother.noise * scale)
         self.edges = self._label(law.edges, column=list(self._domain.columns), side=["low", "high"])
@@ -139,7 +141,7 @@ class LearnedDynamics:
         return self._narrow(xr.Dataset(variables, labels | coords, {"prob": prob} if draws else {}))
 
     def _start(self, X: ArrayLike, y0: Any) -> Run:
-        points, fields = self._domain.read(X, "`X`"), self._terms.fields
+        points, fields = self._domain.measured(X), self._terms.fields
         y = read_values(
             y0[fields] if set(fields) <= set(getattr(y0, "columns", ())) else y0, "y0", {"points": len(points)}
         )

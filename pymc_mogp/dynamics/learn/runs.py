@@ -14,6 +14,7 @@ from pymc_mogp.dynamics.pde.points import read_points
 from pymc_mogp.structure.arrays import as_numbers, refuse
 
 FEWEST_POINTS = 5  # in a snapshot, for each column
+MOST_POINTS = 100_000
 OVERHANG = 0.02  # of the box's width: how far outside it a point may lie
 
 
@@ -38,6 +39,12 @@ class Domain:
     @property
     def width(self) -> np.ndarray:
         return self.high - self.low
+
+    def measured(self, X: ArrayLike) -> np.ndarray:
+        """`X` as the points of one run."""
+        if len(points := self.read(X, "`X`")) > MOST_POINTS:
+            raise ValueError(f"`X` has {len(points):,} points, but the limit is {MOST_POINTS:,}. Thin or average them.")
+        return points
 
     def read(self, X: ArrayLike, label: str) -> np.ndarray:
         """`X` as points of the box, ``(n, d)``. A periodic column may hold any value."""
@@ -110,9 +117,9 @@ def read_runs(simulations: Iterable[Any], domain: Any, periodic: Any) -> tuple[l
     points = np.vstack([read_points(X, f"`X` of run {k}", columns) for k, (_, X, _) in enumerate(triples)])
     box = read_domain(domain, periodic, points, columns)
     runs = []
-    for k, triple in enumerate(triples):
+    for k, (t, X, Y) in enumerate(triples):
         try:
-            runs.append(read_run(*triple, box))
+            runs.append(read_run(t, X, Y, box))
         except (ValueError, TypeError) as error:
             raise type(error)(f"In run {k}: {error}") from None
         if runs[k].Y.shape[1] != runs[0].Y.shape[1]:
@@ -123,7 +130,7 @@ def read_runs(simulations: Iterable[Any], domain: Any, periodic: Any) -> tuple[l
 def read_run(t: Any, X: ArrayLike, Y: ArrayLike, domain: Domain) -> Run:
     """One run in the order of time, with repeats averaged and nearly empty snapshots left out."""
     t = np.atleast_1d(t)
-    t, points = read_times(t - t[0] if t.dtype.kind == "M" else t, "t"), domain.read(X, "`X`")
+    t, points = read_times(t - t[0] if t.dtype.kind == "M" else t, "t"), domain.measured(X)
     values = read_values(Y, "Y", {"times": len(t), "points": len(points)})
     times, which = np.unique(t, return_inverse=True)
     total, count = np.zeros((2, len(times), *values.shape[1:]))

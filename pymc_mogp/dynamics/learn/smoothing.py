@@ -14,8 +14,6 @@ from pymc_mogp.solvers.lowrank.basis import combinations
 from pymc_mogp.solvers.lowrank.regression import Posterior, Prior, Sums, evidence
 
 EXTENSION = 1.5  # period over width, along a column that is not periodic
-FIRST_HARMONICS = {1: 16, 2: 8, 3: 3}
-MAX_SIZE = 1400
 
 # Logarithms of the noise variance, the variance, the steepness, the shape, and each column's length scale.
 START, BOUNDS = np.log([1e-2, 1, 4, 0.7, 0.4]), np.log([(1e-8, 10), (1e-6, 1e6), (1, 100), (0.02, 8), (3e-3, 10)])
@@ -96,50 +94,20 @@ class Smoother:
         return replace(self, parameters=np.array(found))
 
     def maximise(self, sample: Sequence[Sums], start: np.ndarray, centre: np.ndarray | None) -> np.ndarray:
-        kind, size = np.minimum(np.arange(len(start)), 4), 20 * sum(len(sums.cross) for sums in sample)
+        kind, snapshots = np.minimum(np.arange(len(start)), 4), sum(len(sums.cross) for sums in sample)
 
-        def loss(parameters: np.ndarray) -> tuple[float, np.ndarray]:
+        def loss(parameters: np.ndarray, size: float = 1.0) -> tuple[float, np.ndarray]:
             prior, noise = Prior.of(self.spectrum(parameters)), np.exp(parameters[:1])
             parts = [evidence(sums, prior, noise) for sums in sample]
             # A complex step differentiates the spectrum exactly.
             slopes = [self.spectrum(parameters + step).imag * 1e20 for step in 1e-20j * np.eye(len(start))]
-            gradient = slopes @ sum(part.spectra[0] for part in parts)
+            gradient = np.array(slopes) @ sum(part.spectra[0] for part in parts)
             gradient[0] += noise[0] * sum(part.variances[0] for part in parts)
             away = 0 * start if centre is None else (parameters - centre) / LEEWAY[kind]
-            return (away @ away / 2 - sum(part.value for part in parts)) / size, (away / LEEWAY[kind] - gradient) / size
+            value = away @ away / 2 - sum(part.value for part in parts)
+            return value / size, (away / LEEWAY[kind] - gradient) / size
 
-        options = {"ftol": 1e-5, "gtol": 3e-3, "maxfun": 80}
-        return minimize(loss, start, jac=True, method="L-BFGS-B", bounds=BOUNDS[kind], options=options).x
-
-    def coarse(self, points: float) -> np.ndarray:
-        """Along which columns so many `points` would show more than the basis holds."""
-        outermost, coarse = self.cycles == self.harmonics, np.zeros(len(self.harmonics), bool)
-        for parameters, noise in zip(self.parameters, self.noise, strict=True):
-            last = (self.spectrum(parameters)[:, None] * outermost).max(axis=0)
-            # Waves that are all beyond the basis would pass for noise.
-            coarse |= (last > max(0.2 * noise**2 / points, 1e-7)) | (noise > 0.7)
-        return coarse
-
-
-def fit_smoother(runs: Sequence[Run], start: Smoother, grow: bool, centre: np.ndarray | None = None) -> Smoother:
-    """Tune `start` to `runs`, and if `grow`, enlarge its basis until that holds all that the points show."""
-    points = float(np.mean([np.isfinite(run.Y).sum(axis=-1).mean() for run in runs]))
-    smoother = start.tuned(runs, centre)
-    while grow and (coarse := smoother.coarse(points)).any():
-        harmonics = np.where(coarse, np.ceil(1.4 * smoother.harmonics), smoother.harmonics).astype(int)
-        if np.prod(2 * harmonics + 1) > min(MAX_SIZE, 2 * points):
-            break
-        smoother = replace(smoother, harmonics=harmonics).tuned(runs, centre)
-    return smoother
-
-
-def first_smoother(domain: Domain, fields: int, n_basis: int | Sequence[int] | None) -> Smoother:
-    """An untuned smoother, with `n_basis` functions along each column if that is given."""
-    d = len(domain.columns)
-    counts = np.array(2 * FIRST_HARMONICS[d] + 1 if n_basis is None else n_basis)
-    if counts.shape not in [(), (d,)] or counts.dtype.kind not in "iu" or (counts < 3).any():
-        raise ValueError(f"`n_basis` must be a whole number of at least 3, or one for each column; got {n_basis!r}.")
-    harmonics = np.broadcast_to(counts // 2, d)
-    if (size := np.prod(2.0 * harmonics + 1)) > 3 * MAX_SIZE:
-        raise ValueError(f"`n_basis` counts along each column, so it makes {size:,.0f}; the limit is {3 * MAX_SIZE:,}.")
-    return Smoother(domain, harmonics, np.tile(START[np.minimum(np.arange(4 + d), 4)], (fields, 1)))
+        # The first step is the gradient itself. A long one can end on the plateau of flat spectra.
+        size = max(np.abs(loss(start)[1]).max(), snapshots)
+        options = {"ftol": 1e-6, "gtol": 0.05 * snapshots / size, "maxfun": 80}
+        return minimize(loss, start, (size,), jac=True, method="L-BFGS-B", bounds=BOUNDS[kind], options=options).x

@@ -1,6 +1,7 @@
 """Fitting the law, then replaying the runs under it to remove the estimator's bias and to measure its misfit."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -8,17 +9,19 @@ import numpy as np
 from scipy import linalg
 
 from pymc_mogp.dynamics.learn import regression
-from pymc_mogp.dynamics.learn.edges import find_edges
+from pymc_mogp.dynamics.learn.edges import faces, find_edges
 from pymc_mogp.dynamics.learn.flow import Flow, Law, at_points
 from pymc_mogp.dynamics.learn.integrate import BlowUp
 from pymc_mogp.dynamics.learn.law import Features, Terms
 from pymc_mogp.dynamics.learn.runs import Run
-from pymc_mogp.dynamics.learn.smoothing import Smoother, fit_smoother
+from pymc_mogp.dynamics.learn.sizing import fit_smoother
+from pymc_mogp.dynamics.learn.smoothing import Smoother
 
 MARGIN = 0.05  # of the width, left out at each face, where derivatives are least certain
 SAMPLE = 20_000
 ROUNDS = 4
 STAGES = 4 + ROUNDS
+POOR = 0.1  # an unexplained share above this is a failure
 NOISIEST = 0.5  # share of any combination of the linear terms that may be noise
 
 
@@ -35,6 +38,8 @@ class Training:
         its start. NaN if the runs cannot be replayed.
     """
 
+    law: Law
+
     def __init__(self, runs: Sequence[Run], smoother: Smoother, terms: Terms) -> None:
         self.runs, self.smoother, self.terms, self.fields = runs, smoother, terms, len(terms.fields)
         self.unexplained = np.full(self.fields, np.nan)
@@ -48,20 +53,18 @@ class Training:
         yield
         self.regress(kernel, edges)
         yield
-        if "unknown" in self.law.edges:
-            return
         estimate = self.law
-        try:
+        with suppress(BlowUp):
             for _ in range(ROUNDS):
-                flow = Flow(self.law, self.smoother)
-                replays = self.replay(flow, [run[0] for run in self.weights])
+                replays = self.replay(Flow(self.law, self.smoother), [run[0] for run in self.weights])
                 settled = self.correct(estimate.weights, replays)
                 yield
                 if settled:
                     break
             self.measure()
-        except BlowUp:
-            self.law = estimate
+        if self.doubtful.any() or np.isnan(self.unexplained).any():  # the replays were not like the runs
+            self.law = replace(estimate, edges=np.where(self.doubtful, "unknown", estimate.edges))
+            self.unexplained[:] = np.nan
         yield
 
     def smooth(self) -> None:
@@ -91,13 +94,14 @@ class Training:
         self.amplitudes, self.total = regression.best_amplitudes(units, features), units.sum(axis=0)
         left_out = regression.left_out(units, features, self.amplitudes)
         self.deviations = (left_out - left_out.mean(axis=0)) * np.sqrt(1 - 1 / len(units))
-        faces = find_edges(self.smoother, self.nodes, self.weights, self.noise)
+        kinds, doubtful = find_edges(self.smoother, self.nodes, self.weights, self.noise)
+        self.doubtful = doubtful & (edges is None)
         self.law = Law(
             self.terms,
             features,
             features.tangent(self.rng.permutation(sample)[:4000]),
             regression.solve(self.total, features, self.amplitudes),
-            np.where(faces == "periodic", faces, edges or faces),
+            np.where(kinds == "periodic", kinds, edges or kinds),
             float(np.median(np.concatenate([np.diff(run.t) for run in self.runs]))),
         )
 
@@ -135,24 +139,29 @@ class Training:
         """
         law, size = self.law, self.law.features.size
         noisy = ([run + sign * noise for run, noise in zip(replays, self.noise, strict=True)] for sign in (1, -1))
-        total = sum(self.moments(law.features, weights).sum(axis=0) for weights in noisy)
+        total = np.sum([self.moments(law.features, weights) for weights in noisy], axis=(0, 1))
         move = estimate - regression.solve(total, law.features, self.amplitudes)
         self.law = replace(law, weights=law.weights + move)
         moved, spread, whole = (np.sum(w * (self.total[:size, :size] @ w)) for w in (move, self.deviations, estimate))
         return moved < max(spread, 0.01**2 * whole)
 
     def measure(self) -> None:
-        """Compare the replays' misfit with the misfit that a true law would leave."""
+        """Compare the replays' misfit with the misfit that a true law would leave, inside and at each face."""
         flow = Flow(self.law, self.smoother)
         replays = self.replay(flow, [run[0] for run in self.weights])
         mock = [run + noise for run, noise in zip(replays, self.noise, strict=True)]
         again = self.replay(flow, [run[0] for run in mock])
 
-        def squares(first: Sequence[np.ndarray], second: Sequence[np.ndarray]) -> np.ndarray:
-            gaps = (self.smoother.on_grid((a - b)[1:], self.nodes) for a, b in zip(first, second, strict=True))
-            return np.array([np.sum(gap**2, axis=(0, 2)) for gap in gaps])
+        def squares(first: Sequence[np.ndarray], second: Sequence[np.ndarray], grid: list[np.ndarray]) -> np.ndarray:
+            gaps = (self.smoother.on_grid((a - b)[1:], grid) for a, b in zip(first, second, strict=True))
+            return np.array([np.mean(gap**2, axis=2).sum(axis=0) for gap in gaps])
 
-        excess = squares(self.weights, replays) - squares(mock, again)
-        doubt = excess.std(axis=0) / np.sqrt(len(excess))
-        change = squares(self.weights, [run[:1] for run in self.weights]).mean(axis=0)
-        self.unexplained = np.sqrt(np.maximum(excess.mean(axis=0) - doubt, 0) / change)
+        change = squares(self.weights, [run[:1] for run in self.weights], self.nodes).mean(axis=0)
+
+        def misfit(grid: list[np.ndarray]) -> np.ndarray:
+            excess = squares(self.weights, replays, grid) - squares(mock, again, grid)
+            return np.sqrt(np.maximum(excess.mean(axis=0) - excess.std(axis=0) / np.sqrt(len(excess)), 0) / change)
+
+        self.unexplained = misfit(self.nodes)
+        for column, side, grid in faces(self.smoother.domain, self.nodes):
+            self.doubtful[:, column, side] &= misfit(grid) > POOR
