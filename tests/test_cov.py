@@ -136,9 +136,7 @@ def test_convolved_is_the_double_integral():
 def test_convolved_without_smoothing_is_a_coregionalisation():
     _, X = case(0)
     W = np.array([1.0, -2.0, 0.5])
-    expected = stock.ExpQuad(3, [0.5, 2.0], active_dims=[0, 1]) * stock.Coregion(
-        3, B=np.outer(W, W), active_dims=[2]
-    )
+    expected = stock.ExpQuad(3, [0.5, 2.0], active_dims=[0, 1]) * stock.Coregion(3, B=np.outer(W, W), active_dims=[2])
     np.testing.assert_allclose(value(Convolved(3, W, 0, [[0.5, 2.0]])(X)), value(expected(X)), atol=1e-12)
 
 
@@ -153,9 +151,7 @@ def test_spectral_mixture_is_the_fourier_integral():
         root = w * np.sqrt(stats.norm.pdf(omega, 2 * np.pi * f, 1 / l) * (omega[1] - omega[0]))
         root = root * np.exp(1j * (omega * (X[:, :1] - shift) + angle))
         expected += (root @ root.conj().T).real
-    np.testing.assert_allclose(
-        value(SpectralMixture(2, W, frequency, ls, delay, phase)(X)), expected, atol=1e-10
-    )
+    np.testing.assert_allclose(value(SpectralMixture(2, W, frequency, ls, delay, phase)(X)), expected, atol=1e-10)
 
 
 @pytest.mark.parametrize("even", [True, False])
@@ -251,9 +247,7 @@ def test_each_derivative_is_the_slope_of_the_one_before(kernel, orders):
 def test_derivative_variances_are_the_spectral_moments():
     X = np.column_stack([np.zeros(5), np.arange(5)])
     moments = np.cumprod([1.0] + [(2 * k - 1) * 9 / (9 - 2 * k) / 0.5**2 for k in range(1, 5)])
-    np.testing.assert_allclose(
-        value(Derivatives(Matern92(1, 0.5), range(5))(X, diag=True)), moments, rtol=1e-13
-    )
+    np.testing.assert_allclose(value(Derivatives(Matern92(1, 0.5), range(5))(X, diag=True)), moments, rtol=1e-13)
 
 
 @pytest.mark.parametrize("nu", [0.7, 2, np.inf])

@@ -28,9 +28,7 @@ class Components(Stacked):
     def __init__(self, input_dim: int, W: Any, active_dims: Sequence[int] | None):
         weights = as_float(W)
         if weights.ndim not in (1, 2):
-            raise ValueError(
-                f"`W` must have shape (outputs,) or (outputs, components), not {shape_of(weights)}."
-            )
+            raise ValueError(f"`W` must have shape (outputs,) or (outputs, components), not {shape_of(weights)}.")
         p, self.num_components = (*shape_of(weights), 1)[:2]
         super().__init__(input_dim, p, active_dims)
         self.axes = {"outputs": p, "components": self.num_components, "columns": self.n_dims - 1}

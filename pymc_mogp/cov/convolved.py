@@ -32,9 +32,7 @@ class Convolved(Components):
         The input columns to read, then the index column.
     """
 
-    def __init__(
-        self, input_dim: int, W: Any, ls: Any, latent_ls: Any = 0.0, active_dims: Sequence[int] | None = None
-    ):
+    def __init__(self, input_dim: int, W: Any, ls: Any, latent_ls: Any = 0.0, active_dims: Sequence[int] | None = None):
         super().__init__(input_dim, W, active_dims)
         self.ls = self._parameter("ls", ls)
         self.latent_ls = self._parameter("latent_ls", latent_ls, ["components", "columns"])

@@ -74,11 +74,7 @@ class Derivatives(Stacked):
 def read_orders(orders: Sequence[Any]) -> list[Order]:
     rows = [tuple(order) if np.ndim(order) else (order,) for order in orders]
     counts = list(itertools.chain(*rows))
-    if (
-        not counts
-        or len({len(row) for row in rows}) > 1
-        or any(not isinstance(n, Integral) or n < 0 for n in counts)
-    ):
+    if not counts or len({len(row) for row in rows}) > 1 or any(not isinstance(n, Integral) or n < 0 for n in counts):
         raise ValueError(
             "`orders` must list, for each output, one non-negative integer per input column, such as "
             f"[(0, 0), (1, 0)]; got {orders!r}."

@@ -34,9 +34,7 @@ class Graph(Coregion):
         The index column; the last by default.
     """
 
-    def __init__(
-        self, adjacency: Any, nu: Any, ls: Any, input_dim: int = 2, active_dims: Sequence[int] | None = None
-    ):
+    def __init__(self, adjacency: Any, nu: Any, ls: Any, input_dim: int = 2, active_dims: Sequence[int] | None = None):
         eigenvalues, eigenvectors = np.linalg.eigh(laplacian(read_adjacency(adjacency)))
         # One zero per connected part; rounding there would be magnified by a long length scale.
         eigenvalues[eigenvalues < len(eigenvalues) * np.finfo(float).eps * eigenvalues[-1]] = 0.0

@@ -22,9 +22,7 @@ def split_outputs(X: ArrayLike, y: ArrayLike) -> Series:
     """Each output's observed times and values."""
     X, y = np.asarray(X, dtype=float), np.asarray(y, dtype=float)
     if X.ndim == 0 or y.ndim not in (1, 2) or len(X) != len(y) or not len(X):
-        raise ValueError(
-            f"`X` and `y` need the same number of rows, but have shapes {X.shape} and {y.shape}."
-        )
+        raise ValueError(f"`X` and `y` need the same number of rows, but have shapes {X.shape} and {y.shape}.")
     if not np.isfinite(X).all() or np.isinf(y).any():
         raise ValueError("`X` must be finite, and `y` finite or NaN.")
     X, y = X.reshape(len(X), -1), y.reshape(len(y), -1)
@@ -64,9 +62,7 @@ def remove_sinusoid(t: np.ndarray, values: np.ndarray, frequency: float) -> comp
     return np.sqrt(np.mean(fitted**2)) * np.exp(1j * np.arctan2(-weights[1], weights[0]))
 
 
-def spectral_bands(
-    X: ArrayLike, y: ArrayLike, count: int, max_frequency: float | None
-) -> dict[str, np.ndarray]:
+def spectral_bands(X: ArrayLike, y: ArrayLike, count: int, max_frequency: float | None) -> dict[str, np.ndarray]:
     """The `count` strongest bands, as arguments of `SpectralMixture`, each ``(p, count)``."""
     if not isinstance(count, int | np.integer) or count < 1:
         raise ValueError(f"`num_components` must be a positive integer, not {count!r}.")

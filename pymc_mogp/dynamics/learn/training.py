@@ -53,14 +53,11 @@ class Training:
         yield
         self.regress(kernel, edges)
         yield
-        estimate = self.law
+        estimate, settled = self.law, False
         with suppress(BlowUp):
             for _ in range(ROUNDS):
-                replays = self.replay(Flow(self.law, self.smoother), [run[0] for run in self.weights])
-                settled = self.correct(estimate.weights, replays)
+                settled = settled or self.correct(estimate.weights)
                 yield
-                if settled:
-                    break
             self.measure()
         if self.doubtful.any() or np.isnan(self.unexplained).any():  # the replays were not like the runs
             self.law = replace(estimate, edges=np.where(self.doubtful, "unknown", estimate.edges))
@@ -132,12 +129,13 @@ class Training:
         values = (at_points(np.array(path), flow.functions(run.X)) for run, path in zip(self.runs, paths, strict=True))
         return [self.smoother.smooth(run, Y)[1] for run, Y in zip(self.runs, values, strict=True)]
 
-    def correct(self, estimate: np.ndarray, replays: Sequence[np.ndarray]) -> bool:
+    def correct(self, estimate: np.ndarray) -> bool:
         """Move towards the law whose runs would give the `estimate`; say whether the move was small.
 
         Noise in ``z`` flattens a regression, and smoothing and quadrature bend it. Noisy replays suffer the same.
         """
         law, size = self.law, self.law.features.size
+        replays = self.replay(Flow(law, self.smoother), [run[0] for run in self.weights])
         noisy = ([run + sign * noise for run, noise in zip(replays, self.noise, strict=True)] for sign in (1, -1))
         total = np.sum([self.moments(law.features, weights) for weights in noisy], axis=(0, 1))
         move = estimate - regression.solve(total, law.features, self.amplitudes)
