@@ -8,7 +8,7 @@ import pymc as pm
 from scipy import stats
 from scipy.integrate import solve_ivp
 
-from pymc_mogp.dynamics.ode import ODEGP
+from pymc_mogp import ODEGP
 
 
 def predator_prey(u, t, params):
@@ -83,3 +83,28 @@ def in_units(population, time):
 def far_starts(count=20, seed=0):
     """Starts for predator and prey, each parameter up to four times off."""
     return PREDATOR_PREY.truth * 4.0 ** np.random.default_rng(seed).uniform(-1, 1, (count, 4))
+
+
+def adam(steps):
+    """Predator and prey's parameters after Adam's `steps` from the guess, with the diffusion learned as well."""
+    import jax
+    import optax
+    from pymc.sampling.jax import get_jaxified_logp
+
+    case = PREDATOR_PREY
+    with pm.Model() as model:
+        theta = pm.LogNormal("theta", np.log(GUESS), 1)
+        diffusion = pm.LogNormal("diffusion", np.log(100 * (case.t[1] / 4) ** -8), 1)
+        case.gp(theta, diffusion=diffusion).marginal_likelihood("y", case.t, case.solve(), case.noise)
+    logp, optimiser = get_jaxified_logp(model), optax.adam(0.03)
+
+    @jax.jit
+    def step(x, state):
+        updates, state = optimiser.update(jax.grad(lambda x: -logp(x))(x), state)
+        return optax.apply_updates(x, updates), state
+
+    x = [np.log(GUESS), np.log(100 * (case.t[1] / 4) ** -8)]
+    state = optimiser.init(x)
+    for _ in range(steps):
+        x, state = step(x, state)
+    return np.exp(x[0])

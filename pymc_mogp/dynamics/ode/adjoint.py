@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from pymc_mogp.backends.lapack import finite
 from pymc_mogp.backends.native import inner
 from pymc_mogp.dynamics.ode.equation import equation
 from pymc_mogp.dynamics.ode.pointers import invoke
@@ -78,15 +79,15 @@ def adjoint(p: int, q: int) -> Callable:
         if result[1] == SOLVED:
             for side in range(2):
                 backward(nodes if side else plan, rows, side * len(rows), 2.0 * side - 1.0, given, sums)
-        finite = result[1] == SOLVED
+        valid = result[1] == SOLVED
         for gradient in sums:
             for j in range(len(gradient)):
-                finite &= np.isfinite(gradient[j])
+                valid &= finite(gradient[j])
         for gradient in sums:
-            for j in range(0 if finite else len(gradient)):
+            for j in range(0 if valid else len(gradient)):
                 gradient[j] = 0.0
         value = np.empty(())
-        value[()] = result[0] if finite else -np.inf
+        value[()] = result[0] if valid else -np.inf
         return value, sums[0], sums[1], sums[2], sums[3], sums[4]
 
     return ode_adjoint

@@ -4,7 +4,6 @@ Both take pointers to ``z = (u, t)``, `theta`, `fixed`, `seed` and `out`. The fo
 ``J = ∂f/∂u``. The reverse one reads their cotangents from `seed`, and writes the gradients in ``u`` and `theta`.
 """
 
-import contextlib
 import functools
 import hashlib
 import uuid
@@ -16,15 +15,15 @@ import numpy as np
 import pytensor
 import pytensor.tensor as pt
 from llvmlite import binding
-from pytensor.graph import Variable
+from pytensor.graph import Variable, graph_replace
 from pytensor.link.numba.cache import compile_numba_function_src
 from pytensor.link.numba.dispatch.basic import numba_funcify_ensure_cache
 
 from pymc_mogp.dynamics.ode.pointers import SIGNATURE
-from pymc_mogp.dynamics.ode.terms import Term, source
+from pymc_mogp.dynamics.ode.program import Program
+from pymc_mogp.dynamics.ode.terms import Term
 from pymc_mogp.dynamics.ode.unroll import pull_back, unroll
 
-_LONGEST = 4000  # statements, beyond which straight-line code compiles more slowly than tensor Ops
 _TEMPLATE = """
 def field(z, theta, fixed, seed, out):
     try:
@@ -36,6 +35,8 @@ def field(z, theta, fixed, seed, out):
 
 Code = tuple[list[str], dict[str, Any], list[str | None]]
 """Statements, the functions that they call, and those functions' cache keys."""
+
+_LOADED: dict[str, Any] = {}
 
 
 class Function(NamedTuple):
@@ -68,33 +69,34 @@ class CompiledField:
         return self._compile(True, self.outputs + self.inputs[1].type.shape[0])
 
     def _compile(self, reverse: bool, count: int) -> Function:
-        code = None
-        with contextlib.suppress(NotImplementedError):
-            code = self._scalar_code(reverse)
-        lines, scope, keys = code if code and len(code[0]) < _LONGEST else self._tensor_code(reverse, count)
+        try:
+            lines, scope, keys = self._scalar_code(reverse)
+        except NotImplementedError:
+            lines, scope, keys = self._tensor_code(reverse, count)
         text = _TEMPLATE.format(body="\n        ".join(lines), count=count)
         identity = text, [key or uuid.uuid4() for key in keys], pytensor.__version__
         key = hashlib.sha256(repr(identity).encode()).hexdigest()[:32]
         if key not in _LOADED:
-            scope |= {"np": np, "nan": np.nan, "inf": np.inf, "carray": numba.carray, "__name__": __name__}
+            scope |= {"nan": np.nan, "carray": numba.carray, "__name__": __name__}
             function = compile_numba_function_src(text, "field", scope, cache_key=key)
             _LOADED[key] = numba.cfunc(SIGNATURE, cache=all(keys), error_model="numpy")(function)
             binding.add_symbol(f"pymc_mogp_{key}", _LOADED[key].address)
         return Function(f"pymc_mogp_{key}", _LOADED[key].address)
 
     def _scalar_code(self, reverse: bool) -> Code:
-        p, named = self.outputs, zip(["z", "theta", "fixed"], self.inputs, strict=True)
-        z, theta, _ = leaves = [[Term(f"{name}[{k}]") for k in range(x.type.shape[0])] for name, x in named]
+        leaves = [[Term((place, k)) for k in range(x.type.shape[0])] for place, x in enumerate(self.inputs)]
+        p, (z, theta, _) = self.outputs, leaves
         f = list(unroll(self.f, dict(zip(self.inputs, leaves, strict=True))))
         values = f + [entry for value in f for entry in pull_back([value], [1.0], z[:p])]
-        seed = [Term(f"seed[{k}]") for k in range(len(values))]
-        return source(pull_back(values, seed, z[:p] + theta) if reverse else values)
+        seed = [Term((3, k)) for k in range(len(values))]
+        function, keys = Program(pull_back(values, seed, z[:p] + theta) if reverse else values).compile()
+        return ["program(z, theta, fixed, seed, out)"], {"program": function}, keys
 
     def _tensor_code(self, reverse: bool, count: int) -> Code:
         (z, theta, _), p = self.inputs, self.outputs
         u, seed = pt.tensor(shape=(p,), dtype="float64"), pt.tensor(shape=(p * (p + 1),), dtype="float64")
         t = pt.tensor(shape=(1,), dtype="float64")
-        f = pytensor.graph_replace(self.f, {z: pt.concatenate([u, t])}, strict=False)
+        f = graph_replace(self.f, {z: pt.concatenate([u, t])}, strict=False)
         J = pytensor.gradient.jacobian(f, u, disconnected_inputs="ignore", vectorize=True)
         result = pt.concatenate([f, J.ravel()])
         if reverse:
@@ -107,6 +109,3 @@ class CompiledField:
         ]
         call = f"result = graph(carray(z, {p}), carray(z, {p + 1})[{p}:], {', '.join(views)})[0]"
         return [call, f"for k in range({count}):", "    out[k] = result[k]"], {"graph": function}, [key]
-
-
-_LOADED: dict[str, Any] = {}

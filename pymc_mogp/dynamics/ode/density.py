@@ -12,7 +12,7 @@ from pymc_mogp.dynamics.ode.adjoint import adjoint
 from pymc_mogp.dynamics.ode.compiled import CompiledField
 from pymc_mogp.dynamics.ode.forward import forward
 from pymc_mogp.dynamics.ode.pointers import address_of, invoke
-from pymc_mogp.dynamics.ode.tape import EXHAUSTED, STRAYED
+from pymc_mogp.dynamics.ode.tape import SINGULAR
 
 Array = np.ndarray
 _VECTOR, _TABLE, _OUTPUT, _ADDRESSES = ((np.dtype(t), n) for t, n in [("f8", 1), ("f8", 2), ("i4", 1), ("i8", 1)])
@@ -28,7 +28,7 @@ class CoarseGridWarning(RuntimeWarning):
 def _report(*_: int) -> None:
     warnings.warn(
         "At some parameter values the ODE's grid stayed too coarse, so the log density is -inf there. That is harmless "
-        "early in tuning. If draws diverge, raise `max_steps`, or with a `diffusion` raise `substeps`.",
+        "early in tuning. If draws diverge, `predict` at such values names the cause.",
         CoarseGridWarning,
         stacklevel=1,
     )
@@ -59,7 +59,7 @@ def density(field: CompiledField, q: int) -> Callable:
         plan, nodes, rows, result = run(
             u0, theta, rate, variances, values, fixed, settings, positions, output, addresses
         )
-        if result[1] == EXHAUSTED or result[1] == STRAYED:
+        if result[1] > SINGULAR:
             invoke(report(), u0, u0, u0, u0, u0)
         return pull(plan, nodes, rows, result, theta, fixed, settings, output, addresses)
 

@@ -8,12 +8,15 @@ from collections.abc import Callable
 
 import numpy as np
 
+from pymc_mogp.backends.lapack import finite
 from pymc_mogp.backends.native import inner
 from pymc_mogp.dynamics.ode.equation import equation
-from pymc_mogp.dynamics.ode.explore import explorer, power_of_two
+from pymc_mogp.dynamics.ode.march import power_of_two
+from pymc_mogp.dynamics.ode.plan import TIGHTEST, planner
 from pymc_mogp.dynamics.ode.prior import prior
 from pymc_mogp.dynamics.ode.tape import (
     FRACTION,
+    LONGEST,
     NEXT,
     POSITION,
     PREDICTED,
@@ -34,13 +37,13 @@ Array = np.ndarray
 
 _OF_NOISE = 1e-2  # the tolerance is at most this share of the noise, so that precise data get a finer grid
 _STRAY = 0.5  # of an output's peak: a residual so large shows that the second pass has lost the solution
-_TIGHTEST = 1e-11  # rounding swamps any smaller residual
+_FINEST = 1 / 32  # the grid is then halved everywhere, down to this share of its longest step
 
 
 def forward(p: int, q: int) -> Callable:
     """Return the routine that gives both passes' nodes, the points' rows, and the log likelihood and status."""
     D, (W, Z, _, _, _, _, width), (fill, _, move, *_) = p * (q + 1), columns(p, q), prior(p, q)
-    (begin, impose, excess, *_), (gather, absorb, _, _), explore = equation(p, q), update(D), explorer(p, q)
+    (begin, impose, excess, *_), (gather, absorb, _, _), make_plan = equation(p, q), update(D), planner(p, q)
 
     @inner
     def follow(
@@ -101,19 +104,22 @@ def forward(p: int, q: int) -> Callable:
         for i in range(len(values)):
             if output[i] < p:
                 bound = power_of_two(_OF_NOISE * np.sqrt(variances[i]) / abs(values[i]))
-                tightened[TOLERANCE] = min(tightened[TOLERANCE], max(bound, _TIGHTEST))
+                tightened[TOLERANCE] = min(tightened[TOLERANCE], max(bound, TIGHTEST))
                 count += 1
-        plan, alone, status, peak = explore(u0, rate, tightened, positions[-1], field)
-        nodes, rows = np.empty((len(plan), width)), np.empty((len(values), RECORD + D + 2))
-        result = np.empty(2)
-        if status == SOLVED:
-            for i in range(len(values)):
-                peak[output[i] % p] = max(peak[output[i] % p], abs(values[i]))
-            points = positions, output, values, variances
-            joint, largest = follow(plan, nodes, rows, u0, settings[STEP], field, points, peak)
-            status = STRAYED if largest > _STRAY else SOLVED if np.isfinite(joint) else SINGULAR
-            result[0] = log_normal(joint - alone, count)[()]
-        result[1] = status
-        return plan, nodes, rows, result
+        rows, result = np.empty((len(values), RECORD + D + 2)), np.empty(2)
+        while True:
+            plan, alone, status, peak = make_plan(u0, rate, tightened, positions[-1], field)
+            nodes = np.empty((len(plan), width))
+            if status == SOLVED:
+                for i in range(len(values)):
+                    peak[output[i] % p] = max(peak[output[i] % p], abs(values[i]))
+                points = positions, output, values, variances
+                joint, largest = follow(plan, nodes, rows, u0, settings[STEP], field, points, peak)
+                status = STRAYED if largest > _STRAY else SOLVED if finite(joint) else SINGULAR
+                result[0] = log_normal(joint - alone, count)[()]
+            if status != STRAYED or tightened[LONGEST] <= _FINEST * settings[LONGEST]:
+                result[1] = status
+                return plan, nodes, rows, result
+            tightened[LONGEST] /= 2
 
     return ode_forward

@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
-import xarray as xr
 from pytensor.graph import Variable
 
 from pymc_mogp.backends.evaluate import current_value
@@ -19,17 +18,17 @@ from pymc_mogp.dynamics.ode.process import Trajectory
 from pymc_mogp.dynamics.ode.start import find_start
 from pymc_mogp.models.coords import is_count, read_labels
 from pymc_mogp.models.data import Declared, read_observed
-from pymc_mogp.models.leave_out import LeaveOut
 from pymc_mogp.models.means import per_output
 from pymc_mogp.models.noise import default_noise, standard_deviations
-from pymc_mogp.models.predictive import Predictive, Query
+from pymc_mogp.models.observed import Observed
+from pymc_mogp.models.predictive import Query
 from pymc_mogp.models.variables import check_labels, register
 from pymc_mogp.structure.units import Units
 
 _LARGEST = 200  # numbers in the state: a step costs their square for each output
 
 
-class ODEGP(Predictive):
+class ODEGP(Observed):
     """The solution of ``u′ = rhs(u, t, params)`` from ``u(t0) = u0``, with one output for each entry of ``u``.
 
     The solver is a Kalman filter, so its error is part of the likelihood. Without data, `predict` returns the
@@ -56,7 +55,7 @@ class ODEGP(Predictive):
         The outputs' labels. By default, the columns of a DataFrame `y`.
     tol : float
         The residual that the equation may leave over a step, relative to the solution. The solution's error is
-        typically a hundred times smaller. Precise data tighten it.
+        usually far smaller. Precise data tighten it.
     max_steps : int
         The most steps that halving may add. Beyond it the log density is −inf, with a warning.
     """
@@ -91,20 +90,6 @@ class ODEGP(Predictive):
         _require("diffusion", diffusion, (known := current_value(kappa)) is None or known.min() >= 0, "zero or more")
         self._problem = Problem(field, float(t0), int(order), float(substeps), kappa, float(tol), int(max_steps))
         self.model = pm.Model.get_context(error_if_none=False)
-        self._process: Trajectory | None = None
-        self._name = ""
-
-    @property
-    def num_outputs(self) -> int:
-        """``p``."""
-        return len(self.labels)
-
-    @property
-    def process(self) -> Trajectory:
-        """The equation together with its data."""
-        if self._process is None:
-            raise ValueError("This ODEGP has no data yet: call `marginal_likelihood` first.")
-        return self._process
 
     def __repr__(self) -> str:
         data = "no data yet" if self._process is None else f"{len(self._process.data.points):,} values"
@@ -129,18 +114,13 @@ class ODEGP(Predictive):
         **kwargs
             Passed to the variable, such as `dims`.
         """
-        model, p = pm.modelcontext(None), self.num_outputs
-        if self._process is not None:
-            raise ValueError(f"This ODEGP already has the data of `{self._name}`. Make another for a second series.")
-        if model.name_for(name) in model.named_vars:
-            raise ValueError(f"Variable name {name} already exists.")
+        model, p = self._begin(name), self.num_outputs
         if noise is not None and sigma is not None:
             raise ValueError("`noise` and `sigma` are two names for one argument: give only one.")
         noise = sigma if noise is None else noise
         if isinstance(noise, pm.gp.cov.BaseCovariance) or "noise_cov" in kwargs:
             raise TypeError("An ODEGP's noise is independent: give a standard deviation, or one for each output.")
-        known = model.coords.get("output") or ()
-        labels = read_labels(known) if is_count(self.labels) and len(known) == p else self.labels
+        labels = self._labels_in(model)
         data = read_observed(Declared([], None, -1), labels, t, _completed(y, labels), _completed(yerr, labels))
         if data.form.columns != 1:
             raise ValueError(f"`t` must be one column of times, not {data.form.columns}.")
@@ -181,16 +161,6 @@ class ODEGP(Predictive):
             nutpie, or ``init="adapt_diag"`` for PyMC's own NUTS.
         """
         return find_start(self.model, self.process, start, progressbar)
-
-    def compute_log_likelihood(
-        self, idata: xr.DataTree, leave_out: str = "cell", *, progressbar: bool = True
-    ) -> xr.DataTree:
-        """Add to `idata` the ``log_likelihood`` group, as `MultiOutputGP.compute_log_likelihood` does."""
-        values = LeaveOut(self.process, idata, leave_out).log_likelihood(self._name, progressbar)  # type: ignore[arg-type]
-        others = idata["log_likelihood"].to_dataset() if "log_likelihood" in idata.children else xr.Dataset()
-        others = others.drop_vars([self._name, values.dims[-1]], errors="ignore")
-        idata["log_likelihood"] = others.assign({self._name: values})
-        return idata
 
 
 def _require(name: str, value: Any, holds: Any, rule: str) -> None:

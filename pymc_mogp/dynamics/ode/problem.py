@@ -8,11 +8,11 @@ from pytensor.graph import Variable
 
 from pymc_mogp.backends.evaluate import At
 from pymc_mogp.backends.native import Native
-from pymc_mogp.dynamics.ode.explore import MOST_STEPS
 from pymc_mogp.dynamics.ode.field import Field
 from pymc_mogp.dynamics.ode.forward import forward
+from pymc_mogp.dynamics.ode.march import MOST_STEPS
 from pymc_mogp.dynamics.ode.smoother import perturber, smoother
-from pymc_mogp.dynamics.ode.tape import EXHAUSTED, SINGULAR, SOLVED, STEP, STRAYED, columns
+from pymc_mogp.dynamics.ode.tape import EXHAUSTED, SENSITIVE, SINGULAR, SOLVED, STEP, STRAYED, columns
 from pymc_mogp.solvers.base import TooLargeError, reserve
 from pymc_mogp.structure.points import Points
 
@@ -21,6 +21,7 @@ Array = np.ndarray
 _FAILURES = {
     SINGULAR: "At these parameters the solution blows up, or `rhs` or its Jacobian is not finite, near t = {:g}.",
     EXHAUSTED: "At these parameters the ODE has used up `max_steps` by t = {:g}. Raise `max_steps` or `tol`.",
+    SENSITIVE: "At these parameters the solution is chaotic, or too sensitive for any grid, by t = {:g}.",
     STRAYED: "The data pull the solution to where the grid is too coarse. Raise `substeps`, or lower `diffusion`.",
 }
 

@@ -98,7 +98,12 @@ def perturber(p: int, q: int) -> Callable:
     """
     D, (W, _, _, _, RECORDS, _, _), moves = p * (q + 1), columns(p, q), prior(p, q)
     spread, (_, add, dot), n = equation(p, q).spread, lanes(D), q + 1
-    fill, shift, root, initial = moves.fill, moves.shift, np.linalg.cholesky(moves.unit), np.sqrt(moves.initial)
+    fill, shift, root, initial = (
+        moves.fill,
+        moves.shift,
+        np.linalg.cholesky(moves.unit.reshape(n, n)),
+        moves.initial**0.5,
+    )
 
     def ode_perturber(
         given_nodes: Array, given_rows: Array, settings: Array, output: Array, variances: Array, normals: Array

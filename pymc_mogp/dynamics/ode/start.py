@@ -13,14 +13,11 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor
-import pytensor.tensor as pt
-from pymc.blocking import DictToArrayBijection, RaveledVars
 from pymc.initial_point import make_initial_point_fn
 from pymc.logprob.utils import local_check_parameter_to_ninf_switch
 from pytensor.graph import graph_replace, rewrite_graph
 from pytensor.graph.rewriting.basic import in2out
 from pytensor.graph.traversal import applys_between
-from scipy.optimize import minimize
 
 from pymc_mogp.backends.evaluate import At
 from pymc_mogp.backends.interpret import interpreted
@@ -29,6 +26,7 @@ from pymc_mogp.dynamics.ode.density import SETTINGS, CoarseGridWarning
 from pymc_mogp.dynamics.ode.problem import Solution
 from pymc_mogp.dynamics.ode.process import Trajectory, queries
 from pymc_mogp.dynamics.ode.tape import BUDGET, LONGEST, POSITION, SLACK
+from pymc_mogp.models.optimum import Objective
 from pymc_mogp.models.trace import at_point, hyperparameters
 from pymc_mogp.structure.form import Form
 from pymc_mogp.structure.points import arrange
@@ -40,57 +38,49 @@ STAGES = (1e-2, 1e-4, 1e-6, 1e-8, 0.0)
 _HIDDEN = 1e-2  # of that for an unobserved output, which could otherwise be bent to explain anything
 
 
-class _Search:
-    """A model's log density on the sampler's scale, with slack in `laws`, and a point that climbs it."""
+class _Search(Objective):
+    """A model's log density, with `settings` in place of those of `laws`, as a function of ``x / widths``.
+
+    An ODE's parameters come in any units, and the data may fix some of them a million times better than others.
+    """
 
     def __init__(self, model: pm.Model, laws: list[Trajectory], start: Mapping[str, Any] | None) -> None:
-        self.moving, values = model.continuous_value_vars, model.value_vars
-        if not self.moving:
-            raise ValueError("The model has no continuous free variables, so there is no start to find.")
-        if unknown := set(start or ()) - {*model.named_vars, *(value.name for value in values)}:
+        if model.discrete_value_vars or not model.free_RVs:
+            raise ValueError("`find_start` needs a model with free variables, all of them continuous.")
+        if unknown := set(start or ()) - {*model.named_vars, *(value.name for value in model.value_vars)}:
             raise ValueError(f"`start` names `{unknown.pop()}`, which is not a variable of the model.")
-        initial = make_initial_point_fn(model=model, overrides=start, jitter_rvs=set(), return_transformed=True)(0)
-        self.point = {value.name: initial[value.name] for value in values}
-        logp = model.logp()
+        logp, self.settings, loose = model.logp(), [pytensor.shared(np.zeros(1)) for _ in laws], {}
         calls = {getattr(node.op, "routine", None): node for node in applys_between([], [logp])}
-        settings, loose = [pt.dvector() for _ in laws], {}
-        for node, own in zip((calls[law.routine] for law in laws), settings, strict=True):
+        for node, own in zip((calls[law.routine] for law in laws), self.settings, strict=True):
             loose[node.outputs[0]] = node.op(*node.inputs[:SETTINGS], own, *node.inputs[SETTINGS + 1 :])[0]
-        logp = graph_replace(logp, loose)
-        logp = rewrite_graph(logp, ("canonicalize", "stabilize"), in2out(local_check_parameter_to_ninf_switch))
-        gradient = pt.concatenate([part.ravel() for part in pytensor.grad(logp, self.moving)])
-        self.function = interpreted([*values, *settings], [logp, gradient])
-        self.x, self.layout = DictToArrayBijection.map({value.name: self.point[value.name] for value in self.moving})
-        transformed = [model.rvs_to_transforms[model.values_to_rvs[value]] is not None for value in self.moving]
-        self.widest = np.repeat(np.where(transformed, 1.0, np.inf), [self.point[v.name].size for v in self.moving])
+        checks = in2out(local_check_parameter_to_ninf_switch)
+        super().__init__(
+            model, lambda: None, rewrite_graph(graph_replace(logp, loose), ("canonicalize", "stabilize"), checks)
+        )
+        initial = make_initial_point_fn(model=model, overrides=start, jitter_rvs=set(), return_transformed=True)
+        self.x = self.vector(initial(0))
+        transformed = [model.rvs_to_transforms[variable] is not None for variable in model.free_RVs]
+        self.widest = np.repeat(np.where(transformed, 1.0, np.inf), [value.size for value in self.centre.values()])
         self.widths = np.where(np.isinf(self.widest) & (self.x != 0), np.abs(self.x), 1.0) / 100
 
-    def at(self, x: Array) -> dict[str, Array]:
-        """Return the point with the continuous values `x`."""
-        return DictToArrayBijection.rmap(RaveledVars(x, self.layout), self.point)
+    def __call__(self, z: Array) -> tuple[float, Array]:
+        logp, gradient = super().__call__(z * self.widths)
+        return logp, gradient * self.widths
 
-    def height(self, x: Array, settings: list[Array]) -> tuple[float, Array]:
-        """Return the log density and its gradient, or −inf and zeros."""
-        logp, gradient = self.function(*self.at(x).values(), *settings)
-        return (float(logp), gradient) if np.isfinite(logp + gradient.sum()) else (-np.inf, np.zeros(len(x)))
-
-    def climb(self, settings: list[Array], gain: float, runs: int) -> None:
-        """Run L-BFGS, in units of the density's width along each axis, `runs` times or until one wins under `gain`."""
+    def advance(self, gain: float, runs: int) -> float:
+        """Climb from `x`, measuring the widths anew for each of `runs`, until one wins under `gain`. Return the height."""
         for _ in range(runs):
-            base, slope = self.height(self.x, settings)
-            for k, step in enumerate(np.diag(1e-3 * self.widths)):
-                curvature = abs(self.height(self.x + step, settings)[1][k] - slope[k]) / step[k]
-                self.widths[k] = min(curvature**-0.5, self.widest[k]) if curvature else self.widths[k]
-
-            def descent(z: Array, base: float = base) -> tuple[float, Array]:
-                logp, gradient = self.height(self.x + self.widths * z, settings)
-                return (base - logp if logp > -np.inf else 1.0), -gradient * self.widths
-
-            options = {"maxcor": 30, "ftol": 0.0, "gtol": gain, "maxiter": 100}
-            found = minimize(descent, np.zeros(len(self.x)), jac=True, method="L-BFGS-B", options=options)
-            self.x = self.x + self.widths * found.x
-            if found.fun > -gain:
+            z = self.x / self.widths
+            base, slope = self(z)
+            if base == -np.inf:
+                return base
+            curvature = np.abs([self(z + 1e-3 * unit)[1][k] - slope[k] for k, unit in enumerate(np.eye(len(z)))]) / 1e-3
+            self.widths = np.minimum(self.widths / np.where(curvature, curvature, 1.0) ** 0.5, self.widest)
+            z, height = self.climb(self.x / self.widths, gain)
+            self.x = z * self.widths
+            if height < base + gain:
                 break
+        return height
 
 
 def _loosened(law: Trajectory, at: At, stage: float) -> Array:
@@ -119,12 +109,12 @@ def find_start(
     search, evaluators = _Search(model, laws, start), [hyperparameters(law.graphs) for law in laws]
     with warnings.catch_warnings(action="ignore", category=CoarseGridWarning):
         for stage in track(STAGES, "Finding a start", progressbar):
-            points = [at_point(evaluator, search.at(search.x), model) for evaluator in evaluators]
-            settings = [_loosened(law, at, stage) for law, at in zip(laws, points, strict=True)]
-            if search.height(search.x, settings)[0] > -np.inf:
-                search.climb(settings, *((1e-2, 3) if stage else (1e-4, 20)))
-            elif not stage:
-                raise ValueError("The model's log density is not finite where the search starts: pass `start`.")
+            for law, evaluator, settings in zip(laws, evaluators, search.settings, strict=True):
+                settings.set_value(_loosened(law, at_point(evaluator, search.point(search.x), model), stage))
+            height = search.advance(1e-2, 3) if stage else search.advance(1e-4, 20)
+    if height == -np.inf:
+        raise ValueError("The model's log density is not finite where the search starts: pass `start`.")
+    values, point = model.value_vars, search.point(search.x)
     wanted = model.unobserved_value_vars
-    values = interpreted(model.value_vars, wanted)(*search.at(search.x).values())
-    return {variable.name: value for variable, value in zip(wanted, values, strict=True)}
+    found = interpreted(values, wanted)(*(point[value.name] for value in values))
+    return {variable.name: value for variable, value in zip(wanted, found, strict=True)}

@@ -18,8 +18,9 @@ NEXT, PREDICTED, RECORD = 2, 3, 4
 T0, STEP, TOLERANCE, BUDGET, LONGEST, SLACK = range(6)
 """The `settings` of a pass: the start, the base step, the relative tolerance, the most added steps, the longest
 step in base steps, and from there on each output's slack over a base step."""
-SOLVED, SINGULAR, EXHAUSTED, STRAYED, FULL = range(5)
-"""How it ended: well; at a blow-up or NaN; out of steps; led by the data to where the grid is too coarse; out of rows."""
+SOLVED, SINGULAR, EXHAUSTED, SENSITIVE, STRAYED, FULL = range(6)
+"""How it ended: well; at a blow-up or NaN; out of steps; with no two grids agreeing; led astray by the data; or out
+of rows. All after `SINGULAR` are the solver's failures."""
 
 
 class Columns(NamedTuple):

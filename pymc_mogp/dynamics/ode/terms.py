@@ -1,4 +1,4 @@
-"""Scalar expressions, their derivatives, and straight-line source code for them.
+"""Scalar expressions, and PyTensor's rules for their derivatives.
 
 A *value* is a `Term` or a float. Zeros and ones are folded as expressions are built, so a sparse Jacobian costs
 only its entries.
@@ -6,7 +6,7 @@ only its entries.
 
 import functools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -15,14 +15,11 @@ import pytensor.scalar as ps
 import pytensor.tensor as pt
 from pytensor.graph import Variable
 from pytensor.graph.traversal import general_toposort
-from pytensor.link.numba.dispatch.basic import numba_funcify_and_cache_key
 from pytensor.tensor.elemwise import Elemwise
-
-_OPERATORS = {ps.add: "{} + {}", ps.mul: "{} * {}", ps.true_div: "{} / {}", ps.switch: "{1} if {0} else {2}"}
 
 
 class Term:
-    """``op(*operands)``, with the operands read as `dtypes`. Without operands, `op` is the source of an input."""
+    """``op(*operands)``, with the operands read as `dtypes`. Without operands, `op` says which input it is."""
 
     def __init__(self, op: Any, operands: tuple = (), dtypes: tuple[str, ...] = ()) -> None:
         self.op, self.operands, self.dtypes = op, operands, dtypes
@@ -46,7 +43,8 @@ def _is_gate(value: Any) -> bool:
 
 
 @functools.cache
-def _node(op: Any, dtypes: tuple[str, ...]) -> Any:
+def scalar_node(op: Any, dtypes: tuple[str, ...]) -> Any:
+    """Return `op` applied to scalars of `dtypes`."""
     node = op.make_node(*(ps.get_scalar_type(dtype)() for dtype in dtypes))
     if node.nout != 1 or any("complex" in x.dtype for x in [*node.inputs, *node.outputs]):
         raise NotImplementedError(op)
@@ -57,7 +55,7 @@ def apply(op: Any, dtypes: tuple[str, ...], *values: Any) -> Any:
     """Return PyTensor's scalar `op` of `values`."""
     if not any(isinstance(value, Term) for value in values):
         return float(op.impl(*(np.dtype(dtype).type(value) for dtype, value in zip(dtypes, values, strict=True))))
-    result = _node(op, dtypes).outputs[0].dtype
+    result = scalar_node(op, dtypes).outputs[0].dtype
     if op == ps.second or (isinstance(op, ps.Identity | ps.Cast) and result == "float64"):
         return values[-1]
     if op == ps.switch and not isinstance(values[0], Term):
@@ -91,31 +89,3 @@ def rule(op: Any, dtypes: tuple[str, ...], position: int) -> tuple[list[Variable
         return None
     gradient = pytensor.grad(None, inputs[position], known_grads={output: cotangent}, disconnected_inputs="ignore")
     return [*inputs, cotangent], gradient
-
-
-def source(values: Sequence[Any]) -> tuple[list[str], dict[str, Any], list[str | None]]:
-    """Return statements that write `values` to ``out``, the Numba functions they call, and those functions' keys."""
-    names: dict[Any, str] = {}
-    known: dict[str, str] = {}
-    functions: dict[tuple, str] = {}
-
-    def name(value: Any) -> str:
-        return names[value] if isinstance(value, Term) else f"({float(value)!r})"
-
-    for term in in_order(values):
-        operands = [name(value) for value in term.operands]
-        if not operands:
-            text = term.op
-        elif term.op in _OPERATORS:
-            text = _OPERATORS[term.op].format(*operands)
-        else:
-            function = functions.setdefault((term.op, term.dtypes), f"f{len(functions)}")
-            cast = [
-                f"np.{np.dtype(d).name.replace('bool', 'bool_')}({x})"
-                for d, x in zip(term.dtypes, operands, strict=True)
-            ]
-            text = f"np.float64({function}({', '.join(cast)}))"
-        names[term] = known.setdefault(text, f"x{len(known)}")
-    lines = [f"{x} = {text}" for text, x in known.items()] + [f"out[{k}] = {name(x)}" for k, x in enumerate(values)]
-    compiled = {f: numba_funcify_and_cache_key(op, node=_node(op, dtypes)) for (op, dtypes), f in functions.items()}
-    return lines, {f: function for f, (function, _) in compiled.items()}, [key for _, key in compiled.values()]

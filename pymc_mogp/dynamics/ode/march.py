@@ -1,4 +1,4 @@
-"""The pass without data, which chooses the grid.
+"""The pass without data, which chooses its steps as it goes.
 
 A step that is a share ``a`` of the base step adds the variance factor ``w = a × rate + (tolerance × size)²``,
 where ``size`` follows the solution. The step is halved wherever the equation's residual is larger than the filter
@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from pymc_mogp.backends.lapack import finite
 from pymc_mogp.backends.native import inner
 from pymc_mogp.dynamics.ode.equation import equation
 from pymc_mogp.dynamics.ode.prior import prior
@@ -42,7 +43,7 @@ _FIRST = 16  # times shorter are the first steps, to make up for not knowing the
 _REJECT, _SHORTEN = 25.0, 2.0  # r² / s at which a step is taken again, and at which the next is halved
 _LINEAR = 3e-3  # of an output's peak: whatever the rate, a larger residual would spoil the linearisation
 _SUPPLE = 100.0  # the derivatives get this times the slack, or they would pull the solution back
-_FLOOR = 1e-4  # of an output's peak: below it, the tolerance is absolute
+FLOOR = 1e-4  # of an output's peak: below it, the tolerance is absolute
 _MEMORY = 0.9  # what is left of a size after a step, which carries it across a zero of the solution
 
 
@@ -53,10 +54,14 @@ def power_of_two(x: float) -> float:
 
 
 @functools.cache
-def explorer(p: int, q: int) -> Any:
-    """Return ``explore(u0, rate, settings, end, field)``, which gives the nodes, deviance, status and peaks."""
-    D, (W, Z, _, _, RECORDS, _, width), (fill, _, move, *_) = p * (q + 1), columns(p, q), prior(p, q)
+def marcher(p: int, q: int) -> Any:
+    """Return the pass, which fills `nodes` and gives their count, the deviance, the status and each output's peak.
+
+    Output ``i`` has an absolute tolerance while it is smaller than ``floor[i]``.
+    """
+    D, (W, Z, _, _, RECORDS, *_), (fill, _, move, *_) = p * (q + 1), columns(p, q), prior(p, q)
     (begin, impose, excess, *_), mean, calm = equation(p, q), D * D, 4.0 ** -(q + 2)
+    leeway = 2.0 / np.sqrt(prior(p, q).unit[q + 2])  # makes one step's own noise cover a residual
 
     @inner
     def march(nodes: Array, u0: Array, rate: Array, settings: Array, end: float, field: tuple, floor: Array) -> tuple:
@@ -78,7 +83,7 @@ def explorer(p: int, q: int) -> Any:
             for i in range(p):
                 now = abs(S[mean + i] if k else u0[i])
                 peak[i] = max(peak[i], now) if k else now
-                size[i] = max(now, _MEMORY * size[i] if k else 0.0, _FLOOR * peak[i], floor[i])
+                size[i] = max(now, _MEMORY * size[i] if k else 0.0, FLOOR * peak[i], floor[i])
                 scale[i], slack = max(peak[i], size[i]), share * settings[SLACK + i]
                 row[W + i] = share * rate[i] + _SUPPLE * slack + power_of_two(settings[TOLERANCE] * size[i]) ** 2
                 row[W + p + i] = slack
@@ -92,7 +97,7 @@ def explorer(p: int, q: int) -> Any:
             move(T, S, A, Q, row[W:], scratch)
             worst, deviance = impose(T, row, h, field)
             worst = max(worst, (excess(row, h, scale) / max(_LINEAR, settings[TOLERANCE])) ** 2)
-            if worst < _REJECT and np.isfinite(deviance):
+            if worst < _REJECT and finite(deviance):
                 S, T = T, S
                 k, before, position, total, steady = k + 1, ticks, reached, total + deviance, steady + 1
                 quiet, forced = quiet + 1 if worst < calm else 0, forced if ticks < 1024 else 0
@@ -103,35 +108,14 @@ def explorer(p: int, q: int) -> Any:
             elif ticks > 1:
                 ticks, steady, quiet = ticks // 2, 0, 0
                 k = k if k > q + 1 else 0  # the first steps are only checked by the ones after them
-            elif forced < 2 and np.isfinite(deviance):
+            elif forced < 2 and finite(deviance):
                 # A jump that dwarfs the solution is passed at its own size. A pole would ask for that without end.
                 forced += 1
                 for i in range(p):
-                    size[i] = max(size[i], 4.0 * abs(row[RECORDS + i * (D + 2) + D]) / settings[TOLERANCE])
+                    size[i] = max(size[i], leeway * abs(row[RECORDS + i * (D + 2) + D]) / settings[TOLERANCE])
             else:
                 status = SINGULAR
                 break
         return k, total, status, peak
 
-    @inner
-    def explore(u0: Array, rate: Array, settings: Array, end: float, field: tuple) -> tuple:
-        # An output that starts at zero borrows a scale from the others, until its own peak is known.
-        least, floor, nodes = np.inf, np.empty(p), np.empty((min(int(4 * end), 2**16) + int(end) + 512, width))
-        for i in range(p):
-            least = min(least, abs(u0[i])) if u0[i] else least
-        for i in range(p):
-            floor[i] = 1e-100 if u0[i] else max(_FLOOR * (least if least < np.inf else 1.0), 1e-100)
-        while True:
-            count, deviance, status, peak = march(nodes, u0, rate, settings, end, field, floor)
-            again = status == FULL
-            if again:
-                nodes = np.empty((min(4 * len(nodes), int(end + settings[BUDGET]) + 3), width))
-            for i in range(p):
-                if status == SOLVED and 1e-90 < 10.0 * _FLOOR * peak[i] < floor[i]:
-                    floor[i], again = _FLOOR * peak[i], True
-            if not again:
-                for i in range(p):
-                    peak[i] = max(peak[i], floor[i])
-                return nodes[:count], deviance, status, peak
-
-    return explore
+    return march
