@@ -140,7 +140,7 @@ class Inducing(Approximation):
             Z = form.split(Z, "Z")[0]
         if Z.shape[1] != form.columns:
             raise ValueError(f"`Z` must have the {form.columns} input column(s) of `X`; its shape is {self.Z.shape}.")
-        return Inducing(Z[np.sort(np.unique(Z, axis=0, return_index=True)[1])])
+        return _graded(Z)
 
     def check(self, problem: Problem, draws: Sequence[At], new: np.ndarray | None) -> Check:
         errors = self._errors(problem, draws)
@@ -174,6 +174,12 @@ class Inducing(Approximation):
             seen = (problem.survey.count * left / noise).sum() / len(self.Z)
             errors.append(np.sqrt((left / (signal + noise)).max() * seen / (1 + seen)))
         return errors
+
+
+def _graded(Z: np.ndarray) -> Inducing:
+    """Order the distinct rows of `Z` from coarse to fine. Whitening neighbours first would round the gradient off."""
+    Z = np.unique(Z, axis=0)
+    return Inducing(Z[spread_out((Z - Z[0]) / (np.ptp(Z, axis=0) + 1e-300), len(Z))])
 
 
 def _metric(problem: Problem) -> np.ndarray:

@@ -9,6 +9,7 @@ from scipy.linalg import solve_triangular
 from pymc_mogp.backends.native import Native
 from pymc_mogp.solvers.factor import Cholesky
 from pymc_mogp.solvers.lowrank import evidence as routines
+from pymc_mogp.solvers.lowrank.precision import precision
 
 
 class Sums(NamedTuple):
@@ -64,7 +65,7 @@ def _floats(*arrays: Any) -> list[np.ndarray]:
 
 def evidence(sums: Sums, prior: Prior, variances: Any) -> Evidence:
     """Return the log density with the weights integrated out, for noise `variances`, ``(p,)``; −inf on failure."""
-    value, *gradients = Native(routines.evidence)(*_floats(*prior, variances, *sums))
+    value, *gradients = Native(routines.evidence)(*_floats(*prior, variances, *sums), np.array(False))
     return Evidence(float(value), *gradients[:3])
 
 
@@ -81,7 +82,7 @@ class Posterior:
 
     def __init__(self, sums: Sums, prior: Prior, variances: Any, part: Prior | None = None) -> None:
         arrays = _floats(*prior, variances, sums.gram)
-        self.kept, F, inverse, blocks = Native(routines.precision)(*arrays)
+        self.kept, F, inverse, blocks = Native(precision)(*arrays)
         self.factors = [Cholesky(block.T) for block in blocks]
         self.whole, self.matrices = part is None, (prior if part is None else part).matrices
         # The covariance of the whitened weights with those of `part`, (latent, output, feature kept).

@@ -23,7 +23,7 @@ from pymc_mogp.structure.system import Group, Selection, System, variance
 def weight_space_cost(size: int, channels: int, separable: bool) -> float:
     """Estimate the seconds of the evidence and its gradient for `size` features."""
     blocks, order = (channels, size) if separable else (1, channels * size)
-    return 2e-5 + blocks * (2e-11 * order**3 + 2e-9 * order**2) + 2e-9 * (channels * size) ** 2
+    return 2e-5 + blocks * (1.4e-11 * order**3 + 2e-9 * order**2)
 
 
 def fixed_weights(system: System) -> bool:

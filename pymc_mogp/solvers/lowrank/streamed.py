@@ -19,7 +19,8 @@ from pymc_mogp.solvers.lowrank.totals import Reducer
 
 def evidence_of_sums(sums: Sums, prior: Prior, variances: Any) -> Variable:
     """Return `regression.evidence` as a graph."""
-    return log_density(Native(evidence), [*prior, variances, *sums[:3]], [pt.as_tensor(sums.count).astype("float64")])
+    data = [pt.as_tensor(sums.count).astype("float64"), np.array(current_value(sums.gram) is None)]
+    return log_density(Native(evidence), [*prior, variances, *sums[:3]], data)
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +34,7 @@ class _Streamed:
     def __call__(self, *arrays: np.ndarray) -> tuple:
         (spectra, B, variances, weight, residual, X, output), reducer = arrays, self.reducer
         sums = reducer.sums(X, output, weight, residual, len(variances), share=self.share)
-        *results, dgram, [dcross], dsquares = Native(evidence)(spectra, B, variances, *sums)
+        *results, dgram, [dcross], dsquares = Native(evidence)(spectra, B, variances, *sums, np.array(not self.share))
         dweight, dresidual = np.zeros(len(X)), np.empty(len(X))
         folded = [] if self.share else list(map(reducer.fold, dgram))
         for o, rows in reducer.by_output(output, len(variances)):
