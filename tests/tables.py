@@ -7,6 +7,7 @@ from pymc_mogp import fit
 from tests import reference
 
 LABELS = ["Rodriguez, R.", "PM2.5/h", "$x_1$", "température"]
+LONG = {"inputs": ["x", "y"], "outputs": "value", "by": "name"}
 
 
 def draw(rng, x, terms, noise):
@@ -40,6 +41,40 @@ def survey(n=60, seed=0):
     values[::2, 0] = np.nan
     wide = pd.DataFrame(np.column_stack([sites, values]), columns=["x", "y", "lead", "zinc"])
     return wide.melt(["x", "y"], var_name="metal", value_name="ppm").dropna()
+
+
+def truth(frame):
+    wave = np.sin(4 * frame.x) * np.cos(3 * frame.y)
+    return np.column_stack([wave, 10 - 2 * wave + frame.y])
+
+
+def scattered(n, seed=0):
+    rng = np.random.default_rng(seed)
+    frame, output = pd.DataFrame(rng.random((n, 2)), columns=["x", "y"]), rng.integers(2, size=n)
+    return frame.assign(
+        name=np.array(["a", "b"])[output], value=truth(frame)[np.arange(n), output] + rng.normal(0, 0.2, n)
+    )
+
+
+def coverage(sets, **arguments):
+    """The share of held-out values in their 90% intervals over `sets` simulated tables, and which fits converged.
+
+    Three outputs with random correlations, scales and noise are seen at 60 of 80 random times, and one has a gap.
+    """
+    inside, converged = [], []
+    for seed in range(sets):
+        rng = np.random.default_rng(seed)
+        t, name = rng.uniform(0, 100, 80), rng.choice(["Matern12", "Matern32", "Matern52"])
+        term = reference.random_covariance(rng, 3), name, rng.lognormal(np.log(10), 0.5)
+        values = draw(rng, t, [term], rng.uniform(0.05, 0.5, 3)) * rng.lognormal(0, 2, 3)
+        hidden = rng.random(values.shape) < 0.25
+        hidden[:, 0] |= abs(t - 50) < 10
+        frame = pd.DataFrame(np.where(hidden, np.nan, values), t)
+        result = fit(frame, random_seed=seed, progressbar=False, **arguments)
+        predicted = result.predict(frame)
+        inside.extend(((predicted["lower"] <= values) & (values <= predicted["upper"])).to_numpy()[hidden])
+        converged.append(result.converged)
+    return np.mean(inside), converged
 
 
 def quick(frame, inputs="date", **arguments):

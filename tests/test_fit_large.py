@@ -8,23 +8,7 @@ import xarray as xr
 from pymc_mogp import ApproximationWarning, Hilbert, Inducing, fit, load
 from pymc_mogp.workflow import approximate, budget, partitions
 from tests.reference import assert_close
-from tests.tables import quick
-
-LONG = {"inputs": ["x", "y"], "outputs": "value", "by": "name"}
-
-
-def truth(frame):
-    wave = np.sin(4 * frame.x) * np.cos(3 * frame.y)
-    return np.column_stack([wave, 10 - 2 * wave + frame.y])
-
-
-def scattered(n, seed=0):
-    rng = np.random.default_rng(seed)
-    frame, output = pd.DataFrame(rng.random((n, 2)), columns=["x", "y"]), rng.integers(2, size=n)
-    return frame.assign(
-        name=np.array(["a", "b"])[output], value=truth(frame)[np.arange(n), output] + rng.normal(0, 0.2, n)
-    )
-
+from tests.tables import LONG, quick, scattered, truth
 
 FRAME, NEW = scattered(300), scattered(20, 1)[["x", "y"]] * 0.9 + 0.05
 

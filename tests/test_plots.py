@@ -10,7 +10,7 @@ from matplotlib import dates
 from matplotlib import pyplot as plt
 from scipy import stats
 
-from pymc_mogp import ICM, plot_calibration, plot_components, plot_correlation, plot_maps, plot_outputs
+from pymc_mogp import ICM, ODEGP, plot_calibration, plot_components, plot_correlation, plot_maps, plot_outputs
 from tests import tables
 from tests.reference import DenseGP, assert_close, kernel, stack
 from tests.tables import LABELS, coupled, quick
@@ -144,6 +144,20 @@ def test_a_latent_function_is_drawn_without_data():
     assert_close([line.get_ydata() for [line] in lines], values["f"].T, 1e-5)
     with pytest.raises(ValueError, match="likelihood is your own"):
         plot_calibration(gp, idata)
+
+
+@pytest.mark.slow
+def test_an_ode_is_drawn_like_any_other_model():
+    t = np.linspace(0, 3, 7)
+    with pm.Model():
+        gp = ODEGP(lambda u, t, rate: [u[1], -(rate**2) * u[0]], [0, 2], pm.HalfNormal("rate"), outputs=["x", "v"])
+        gp.marginal_likelihood("y", t, np.column_stack([np.sin(2 * t), 2 * np.cos(2 * t)]), 0.1)
+    idata = xr.Dataset({"rate": ("draw", [2.0])})
+    data, median = plot_outputs(gp, idata)[0].lines
+    assert_close(median.get_ydata(), np.sin(2 * median.get_xdata()), 1e-4)
+    assert len(data.get_xdata()) == 7 and plot_calibration(gp, idata).lines[1].get_ydata()[1] == 1
+    with pytest.raises(TypeError, match="no fixed correlation"):
+        plot_correlation(gp, idata)
 
 
 def test_mistakes_are_named(result):

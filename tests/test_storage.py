@@ -128,7 +128,7 @@ def test_a_later_version_and_a_missing_part(path):
         del other["training"]
     with pytest.raises(ValueError, match="format version 2"):
         load(later)
-    with pytest.raises(ValueError, match="damaged.*training"):
+    with pytest.raises(ValueError, match=r"damaged.*training"):
         load(path)
 
 

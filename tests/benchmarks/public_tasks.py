@@ -1,9 +1,12 @@
 """The three public tasks that judge `fit`'s defaults, and their scores."""
 
+import time
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+
+from tests.benchmarks.harness import Figure
 
 
 @dataclass
@@ -37,6 +40,20 @@ class Task:
         )
         means = each.groupby(test.output).mean()
         return means.assign(SMSE=means.squared / means.baseline).mean()
+
+    def figures(self, result, method):
+        scores = self.scores(result)
+        for name, most in self.targets.items():
+            yield Figure(
+                f"{self.name}, {method}: {name}", f"{scores[name]:.4f}", f"at most {most}", scores[name] <= most
+            )
+
+
+def timed(function, *args, **kwargs):
+    """The result of a call, its seconds, and the processor's seconds in all threads."""
+    start, processor = time.perf_counter(), time.process_time()
+    result = function(*args, **kwargs)
+    return result, time.perf_counter() - start, time.process_time() - processor
 
 
 def tasks(data):

@@ -1,0 +1,69 @@
+"""`fit` with ``method="map"`` on the public tasks, and the wait for `fit`, `predict`, `save` and `load`."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from scipy.signal import lfilter
+
+from pymc_mogp import fit, load
+from tests import tables
+from tests.benchmarks.harness import Figure, duration, median_time, once
+from tests.benchmarks.public_tasks import tasks, timed
+
+QUIET = {"progressbar": False}
+SCRIPT = "from tests.tables import *; frame = series(seed={}); fit(frame, 'date', progressbar=False).predict(frame)"
+
+
+def accuracy(data):
+    for task in tasks(data):
+        if task.transform is None:
+            fit(**task.arguments, method="map", **QUIET)  # compiles what the machine has not met yet
+        result, seconds, _ = timed(fit, **task.arguments, method="map", **QUIET)
+        yield from task.figures(result, "MAP")
+        yield Figure(f"{task.name}, MAP: time", duration(seconds), "30 s", seconds < 30)
+
+
+def long_series(n):
+    rng = np.random.default_rng(0)
+    signal = lfilter([0.1], [1, -0.995], rng.normal(size=(n, 4)), axis=0) @ np.linalg.cholesky(tables.coupled(4, 0.8)).T
+    return pd.DataFrame(signal + rng.normal(0, 0.1, (n, 4)), pd.date_range("2020", periods=n, freq="min"))
+
+
+def waits(name, frame, **arguments):
+    result, seconds, _ = timed(fit, frame, **arguments, **QUIET)
+    yield Figure(f"{name}: `fit`", duration(seconds))
+    with tempfile.TemporaryDirectory() as folder:
+        path, new = Path(folder) / "fit.nc", frame[:1000]
+        calls = {
+            f"`predict` at {len(new):,} rows": lambda: result.predict(new),
+            "`save`": lambda: result.save(path),
+            "`load`": lambda: load(path),
+        }
+        times = [duration(median_time(call, budget=0.2)) for call in calls.values()]
+    yield Figure(f"{name}: {', '.join(calls)}", ", ".join(times))
+
+
+def first_runs():
+    with tempfile.TemporaryDirectory() as cache:
+        environment = os.environ | {"PYTENSOR_FLAGS": f"base_compiledir={cache}"}
+        for seed, name in enumerate(["empty compile cache", "next run, on other data"]):
+            command = [sys.executable, "-c", SCRIPT.format(seed)]
+            seconds = once(lambda command=command: subprocess.run(command, env=environment, check=True))
+            yield Figure(f"2 × 60 values, NUTS: a script from import to prediction, {name}", duration(seconds))
+
+
+def run(data):
+    if data:
+        yield from accuracy(data)
+    fit(tables.series(), "date", method="map", **QUIET)
+    yield from waits("2 × 60 values, MAP", tables.series(), inputs="date", method="map")
+    yield from first_runs()
+    yield from waits("4 × 250,000 values in time, MAP", long_series(250_000), method="map")
+    yield from waits(
+        "200,000 values on the plane, MAP, approximated", tables.scattered(200_000), **tables.LONG, method="map"
+    )
