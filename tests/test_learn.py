@@ -65,7 +65,7 @@ def test_a_gp_law_beats_a_linear_one_that_is_flagged():
     [(2, "fixed", False), (2, "insulated", False), (1, "fixed", True), pytest.param(3, "fixed", False, marks=slow)],
 )
 def test_heat_in_a_box(columns, kind, messy):
-    system = replace(heat(columns, kind == "insulated"), points=[100, 500, 1000][columns - 1], runs=6)
+    system = replace(heat(columns, kind == "insulated"), points=[100, 500, 3000][columns - 1], runs=6)
     dynamics = fitted(system, messy, n_basis=11 if columns == 3 else None)
     assert (dynamics.edges == kind).all()
     np.testing.assert_allclose(dynamics.coefficients.sel(term=["u_xx", "u_yy", "u_zz"][:columns]), 0.1, rtol=0.04)
@@ -149,9 +149,13 @@ def test_bands_cover(system):
     assert 0.8 < np.mean([score["coverage"] for score in scores]) < 0.97
 
 
-@pytest.mark.parametrize("system", [drift(), pytest.param(drift(runs=2), marks=slow)], ids=["8 runs", "2 runs"])
+@pytest.mark.parametrize("system", [drift(runs=6), pytest.param(drift(runs=24), marks=slow)], ids=["6", "24"])
 def test_coefficient_intervals_cover(system):
     assert 0.8 < system.interval_coverage(DRIFT, 25) < 0.97
+
+
+def test_few_runs_give_no_standard_errors(runs):
+    assert drift().learn(runs[:5]).standard_errors.isnull().all()
 
 
 def test_heavy_noise_does_not_flatten_the_diffusion():

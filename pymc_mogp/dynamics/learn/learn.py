@@ -78,7 +78,7 @@ def learn_dynamics(
     if not fit.unexplained.max() < POOR:
         warnings.warn(doubt(fit), RuntimeWarning, stacklevel=2)
     forecaster = Forecaster(fit.law, fit.smoother, grow, fit.deviations, fit.unexplained)
-    return LearnedDynamics(forecaster, centre, scale, several=np.ndim(simulations[0][2]) == 3)
+    return LearnedDynamics(forecaster, centre, scale, several=np.ndim(simulations[0][2]) == 3, runs=len(runs))
 
 
 def field_names(fields: Sequence[str] | None, count: int) -> list[str]:

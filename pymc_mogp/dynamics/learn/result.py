@@ -14,6 +14,8 @@ from pymc_mogp.dynamics.learn.runs import FEWEST_POINTS, Run, read_times, read_v
 from pymc_mogp.dynamics.pde.problem import require_known
 from pymc_mogp.structure.arrays import refuse
 
+FEWEST_RUNS = 6  # with fewer, the jackknife's intervals for the coefficients are too narrow
+
 
 class LearnedDynamics:
     """A law ``du/dt = F(u, ∇u, ∇²u)``. Each result has a ``field`` dimension if the measurements had one.
@@ -24,7 +26,8 @@ class LearnedDynamics:
         Over ``term``: "u", "u_x", "u_xx" and so on, then "constant". For a GP law they are the slopes of ``F``,
         averaged over the runs.
     standard_errors : xarray.DataArray
-        Those of the coefficients, from leaving out one run at a time. They assume that the law's form is right.
+        Those of the coefficients, from leaving out one run at a time. They assume that the law's form is right,
+        and are NaN with fewer than 6 runs.
     unexplained : xarray.DataArray
         The share of the runs' change that the law misses, beyond noise, when it replays them from their starts.
     noise : xarray.DataArray
@@ -33,7 +36,7 @@ class LearnedDynamics:
         Over ``column`` and ``side``: "periodic", "fixed", "insulated" or "unknown".
     """
 
-    def __init__(self, forecaster: Forecaster, centre: np.ndarray, scale: np.ndarray, several: bool) -> None:
+    def __init__(self, forecaster: Forecaster, centre: np.ndarray, scale: np.ndarray, several: bool, runs: int) -> None:
         self._forecaster, self._centre, self._scale, self._several = forecaster, centre, scale, several
         law, self._domain = forecaster.law, forecaster.smoother.domain
         self._terms, orders = law.terms, len(law.terms.orders)
@@ -41,7 +44,8 @@ class LearnedDynamics:
         slopes, term = law.tangent[1:] / self._term_scale[:, None], [*law.terms.labels, "constant"]
         reading = np.vstack([slopes, law.tangent[0] - self._term_centre @ slopes])
         self.coefficients = self._label((reading @ law.weights * scale).T, term=term)
-        self.standard_errors = self._label(np.linalg.norm(reading @ forecaster.deviations * scale, axis=0).T, term=term)
+        errors = np.linalg.norm(reading @ forecaster.deviations * scale, axis=0).T
+        self.standard_errors = self._label(errors if runs >= FEWEST_RUNS else errors * np.nan, term=term)
         self.unexplained = self._label(forecaster.unexplained)
         self.noise = self._label(forecaster.smoother.noise * scale)
         self.edges = self._label(law.edges, column=list(self._domain.columns), side=["low", "high"])
