@@ -9,11 +9,12 @@ import pandas as pd
 import pymc as pm
 import pytest
 from pymc.gp import cov
+from pytensor.graph import Constant, ancestors
 
 from pymc_mogp import ICM, LCM, ApproximationWarning, Hilbert, Inducing, MultiOutputGP
 from pymc_mogp.solvers.base import TooLargeError
 from tests.problems import trace
-from tests.reference import DenseGP, assert_close, kernel, likelihood, stack
+from tests.reference import DenseGP, assert_close, finite_differences, kernel, likelihood, stack
 
 pytestmark = pytest.mark.filterwarnings("error::pymc_mogp.ApproximationWarning")
 
@@ -144,8 +145,6 @@ def test_means_and_known_noise_match_the_dense_solver(kind, errors):
 
 
 def test_the_graph_of_a_fixed_basis_holds_nothing_as_long_as_the_data():
-    from pytensor.graph import Constant, ancestors
-
     X, y, _ = simulated(d=2, count=2000)
     with pm.Model() as model:
         ICM(learned(2)(), 2, means=pm.Normal("means", shape=2), solver=Hilbert(4, 2)).marginal_likelihood("y", X, y)
@@ -293,8 +292,25 @@ def test_sampling_recovers_the_truth(solver):
     with pm.Model():
         gp = LCM([learned(1, 0.13)()], ["a", "b"], means=0.0, solver=solver)
         gp.marginal_likelihood("y", X, y)
-        idata = pm.sample(200, tune=200, chains=1, random_seed=0, progressbar=False)
+        idata = pm.sample(200, tune=200, chains=1, random_seed=0, nuts={"adaptation": "low_rank"}, progressbar=False)
     assert abs(idata.posterior["ls"].mean() - 0.1) < 3 * idata.posterior["ls"].std() < 0.03
     np.testing.assert_allclose(idata.posterior["y_noise"].mean(["chain", "draw"]), NOISE, rtol=0.07)
     predicted = gp.predict_posterior(idata, X[:100], progressbar=False)
     assert np.abs(predicted["mean"] - exact.conditional(X[:100])[0]).max() < 0.02 * y.std()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("mode", ["NUMBA", "JAX"])
+@pytest.mark.parametrize("solver", [Hilbert(20, 2, harmonics=4), Inducing(12)], ids=repr)
+def test_a_latent_function_has_its_gradient_on_the_compiled_back_ends(solver, mode):
+    if mode == "JAX":
+        pytest.importorskip("jax")
+    x = np.linspace(0, 1, 30)
+    with pm.Model() as model:
+        own = learned()() + cov.Periodic(1, 0.4, pm.LogNormal("smoothness"))
+        f = ICM(own, 2, B=B, solver=solver).prior("f", x)
+        pm.Poisson("counts", pm.math.exp(f), observed=np.arange(60).reshape(30, 2) % 4)
+    z = np.random.default_rng(0).normal(size=model.initial_point()["f_rotated_"].shape)
+    logp = likelihood(model)
+    found = likelihood(model, mode, gradient=True)(-1.5, 0.2, z)
+    assert_close(np.array(found[1:3]), finite_differences(lambda x: logp(*x, z), np.array([-1.5, 0.2])), 1e-6)

@@ -49,18 +49,15 @@ def ours(X, y, solver):
     return model, gp
 
 
-def hand_built(X, Y, centred, summed):
-    """An ICM on `pm.gp.HSGP`. If `summed`, the same density is computed from sums over the data."""
+def hand_built(X, Y, summed):
+    """An ICM on `pm.gp.HSGP`, centred as suits so much data. If `summed`, the same density comes from sums."""
     with pm.Model() as model:
         own, B, noise = priors()
         Phi, root = pm.gp.HSGP(m=M, c=C, cov_func=own).prior_linearized(X)
         Phi, L = Phi.eval(mode="FAST_COMPILE"), pt.linalg.cholesky(B)
-        if centred:
-            W = pm.Flat("W", shape=(Phi.shape[1], P))
-            Z = pt.linalg.solve_triangular(L, (W / root[:, None]).T, lower=True)
-            pm.Potential("prior", -(Z**2).sum() / 2 - P * pt.log(root).sum() - len(Phi.T) * pt.log(pt.diag(L)).sum())
-        else:
-            W = root[:, None] * pm.Normal("Z", shape=(Phi.shape[1], P)) @ L.T
+        W = pm.Flat("W", shape=(Phi.shape[1], P))
+        Z = pt.linalg.solve_triangular(L, (W / root[:, None]).T, lower=True)
+        pm.Potential("prior", -(Z**2).sum() / 2 - P * pt.log(root).sum() - len(Phi.T) * pt.log(pt.diag(L)).sum())
         if summed:
             squares = (Y**2).sum(axis=0) + (W * (Phi.T @ Phi @ W - 2 * Phi.T @ Y)).sum(axis=0)
             pm.Potential("y", -(squares / noise**2 / 2 + len(Y) * pt.log(noise * np.sqrt(2 * np.pi))).sum())
@@ -69,10 +66,10 @@ def hand_built(X, Y, centred, summed):
     return model
 
 
-def sample(model):
+def sample(compiled, adaptation):
     """Return the trace, its least effective sample size, and the gradients and seconds, tuning included."""
-    compiled, start = nutpie.compile_pymc_model(model), time.perf_counter()
-    idata = nutpie.sample(compiled, draws=400, tune=400, chains=1, seed=0, progress_bar=False)
+    start = time.perf_counter()
+    idata = nutpie.sample(compiled, draws=400, tune=400, chains=1, seed=0, progress_bar=False, adaptation=adaptation)
     seconds, effective = time.perf_counter() - start, az.ess(idata, var_names=["ls", "B", "noise"]).to_dataset()
     steps = sum(int(idata[group]["n_steps"].sum()) for group in ("sample_stats", "warmup_sample_stats"))
     return idata, min(float(part.min()) for part in effective.values()), steps, seconds
@@ -99,7 +96,7 @@ def accuracy():
     y = np.linalg.cholesky(DenseGP(terms, X, np.zeros(2000), *noise).C) @ rng.normal(size=2000)
     exact, new = DenseGP(terms, X, y, *noise), stack(rng.uniform(size=(250, 2)), P)
     mean = exact.conditional(new)[0]
-    solvers = [Hilbert(8, 2), Hilbert(12, 2), Hilbert(24, 2.4), Hilbert(), Inducing(50), Inducing(200)]
+    solvers = [Hilbert(8, 2.4), Hilbert(16, 2.4), Hilbert(24, 2.4), Hilbert(), Inducing(50), Inducing(200)]
     for solver in solvers:
         with pm.Model() as model:
             own = pm.gp.cov.ExpQuad(2, pm.LogNormal("ls", np.log(0.2), 0.3))
@@ -107,7 +104,7 @@ def accuracy():
             gp.marginal_likelihood("y", X, y, 0.3)
         error = np.abs(gp.predict(new, {"ls": 0.2}, diag=True)[0] - mean).max() / y.std()
         gap, verdict = likelihood(model)(np.log(0.2)) - exact.logp(), gp.check_approximation({"ls": 0.2}).ok
-        found = f"{gap:+.2g}; {error:.3%}; {'passes' if verdict else 'fails'}"
+        found = f"{gap:+.2g}; {100 * error:.2g}%; {'passes' if verdict else 'fails'}"
         target = "means within 1%" if solver == Hilbert() else ""
         label = f"`{solver!r}` on 2,000 values: error in the log density; worst mean; check"
         yield Figure(label, found, target, not target or error < 0.01)
@@ -127,14 +124,13 @@ def run(data):
 
     X, Y = simulate(100_000, True)
     model, gp = ours(X, Y, Hilbert(M, C))
-    idata, effective, _, seconds = sample(model)
-    runs = {centred: sample(hand_built(X, Y, centred, summed=True))[1:] for centred in (False, True)}
-    centred = max(runs, key=lambda key: runs[key][0] / runs[key][1])
-    theirs, steps, summed_seconds = runs[centred]
-    peer, label = f"ICM on `pm.gp.HSGP`, {'' if centred else 'non-'}centred", "100,000 values: one effective sample"
-    each = median_time(agreeing(*(hand_built(X, Y, centred, summed) for summed in (True, False)))[1])
-    yield Race(label, seconds / effective, peer, steps * each / theirs, 10)
-    yield Race(label, seconds / effective, "the same, rewritten on sums", summed_seconds / theirs)
+    each = median_time(agreeing(summed := hand_built(X, Y, True), hand_built(X, Y, False))[1])
+    compiled = [nutpie.compile_pymc_model(part) for part in (model, summed)]
+    for adaptation, label in [("diag", "default"), ("low_rank", "low-rank")]:
+        (idata, effective, _, seconds), (_, theirs, steps, on_sums) = (sample(part, adaptation) for part in compiled)
+        label = f"100,000 values, {label} adaptation: one effective sample"
+        yield Race(label, seconds / effective, "an ICM on `pm.gp.HSGP`", steps * each / theirs, 10)
+        yield Race(label, seconds / effective, "the same, rewritten by hand on sums", on_sums / theirs)
     new, thinned = np.random.default_rng(0).uniform(size=(10_000, 2)), idata["posterior"].isel(draw=slice(100))
     seconds = once(lambda: gp.predict_posterior(thinned, new, progressbar=False))
     yield Figure("Hilbert `predict_posterior`: 100 draws at 10,000 inputs × 4 outputs", duration(seconds))

@@ -132,7 +132,7 @@ class Inducing(Approximation):
         require_independent_noise(problem.system)
         form, inputs = problem.form, problem.points.inputs
         if isinstance(self.Z, int):
-            return Inducing(inputs if len(inputs) <= self.Z else inputs[spread_out(inputs * _metric(problem), self.Z)])
+            return _graded(inputs if len(inputs) <= self.Z else inputs[spread_out(inputs * _metric(problem), self.Z)])
         Z = self.Z.reshape(len(self.Z), -1)
         if self.names and form.names and set(self.names) <= set(form.names):
             Z = Z[:, [self.names.index(name) for name in form.names if name in self.names]]
