@@ -13,7 +13,7 @@ def forced(u, t, params):
     return [u[1] + np.sin(t), -params[0] * u[0] - params[1] * u[1]]
 
 
-LINEAR = Case(forced, np.array([1.0, 0.5]), np.array([1.3, 0.2]), np.array([0.3, 0.35, 1.0, 1.0, 1.9, 2.4]), 0.003)
+LINEAR = Case(forced, np.array([1.0, 0.5]), np.array([1.3, 0.2]), np.array([0.3, 0.35, 1.0, 1.0, 1.9, 2.4]), 1e-4)
 
 
 def chosen_grid(gp, end):

@@ -32,7 +32,7 @@ def logp_at(case, params, y=None, **options):
     return float(likelihood(case.model(y=y, **options)[0])(np.log(params)))
 
 
-LOOSE = {"diffusion": [3e6, 1e6], "substeps": 2}
+LOOSE = {"diffusion": [3e3, 1e3], "substeps": 2}
 NEW = np.array([2.9, 0.0, 0.7, 1.0, 2.0])
 
 

@@ -23,7 +23,7 @@ from pymc_mogp.backends.evaluate import At
 from pymc_mogp.backends.interpret import interpreted
 from pymc_mogp.backends.progress import track
 from pymc_mogp.dynamics.ode.density import SETTINGS, CoarseGridWarning
-from pymc_mogp.dynamics.ode.problem import Solution
+from pymc_mogp.dynamics.ode.problem import Solution, SolverError
 from pymc_mogp.dynamics.ode.process import Trajectory, queries
 from pymc_mogp.dynamics.ode.tape import BUDGET, LONGEST, POSITION, SLACK
 from pymc_mogp.models.optimum import Objective
@@ -68,15 +68,15 @@ class _Search(Objective):
         return logp, gradient * self.widths
 
     def advance(self, gain: float, runs: int) -> float:
-        """Climb from `x`, measuring the widths anew for each of `runs`, until one wins under `gain`. Return the height."""
+        """Climb from `x`, with new widths for each of `runs`, until one wins under `gain`. Return the height."""
         for _ in range(runs):
             z = self.x / self.widths
             base, slope = self(z)
             if base == -np.inf:
                 return base
-            curvature = np.abs([self(z + 1e-3 * unit)[1][k] - slope[k] for k, unit in enumerate(np.eye(len(z)))]) / 1e-3
+            curvature = np.abs([self(z + 0.1 * unit)[1][k] - slope[k] for k, unit in enumerate(np.eye(len(z)))]) / 0.1
             self.widths = np.minimum(self.widths / np.where(curvature, curvature, 1.0) ** 0.5, self.widest)
-            z, height = self.climb(self.x / self.widths, gain)
+            z, height = self.climb(self.x / self.widths, gain, 100 + 20 * len(z))
             self.x = z * self.widths
             if height < base + gain:
                 break
@@ -107,11 +107,21 @@ def find_start(
     everywhere = (getattr(variable.owner.op, "law", None) for variable in model.observed_RVs)
     laws = [own, *(law for law in everywhere if isinstance(law, Trajectory) and law is not own)]
     search, evaluators = _Search(model, laws, start), [hyperparameters(law.graphs) for law in laws]
+
+    def loosen(stage: float) -> None:
+        for law, evaluator, settings in zip(laws, evaluators, search.settings, strict=True):
+            settings.set_value(_loosened(law, at_point(evaluator, search.point(search.x), model), stage))
+
+    solvable = search.x
     with warnings.catch_warnings(action="ignore", category=CoarseGridWarning):
         for stage in track(STAGES, "Finding a start", progressbar):
-            for law, evaluator, settings in zip(laws, evaluators, search.settings, strict=True):
-                settings.set_value(_loosened(law, at_point(evaluator, search.point(search.x), model), stage))
-            height = search.advance(1e-2, 3) if stage else search.advance(1e-4, 20)
+            try:
+                loosen(stage)
+            except SolverError:  # the last stage ended where only its slack gave a solution
+                search.x = solvable
+                loosen(stage)
+            solvable = search.x
+            height = search.advance(1e-2, 3) if stage else search.advance(1e-7, 4)
     if height == -np.inf:
         raise ValueError("The model's log density is not finite where the search starts: pass `start`.")
     values, point = model.value_vars, search.point(search.x)
