@@ -1,4 +1,4 @@
-"""``python -m pymc_mogp.demo``: fill a gap in one airport's temperatures from those of three others.
+"""``python -m pymc_mogp.demo``: fill a gap in Chicago's daily highs from its nightly lows.
 
 The data are FiveThirtyEight's U.S. Weather History (CC BY 4.0), as shipped by bokeh-sampledata.
 """
@@ -10,20 +10,18 @@ import pandas as pd
 
 from pymc_mogp import FitResult, fit
 
-AIRPORTS = {"KJAX": "Jacksonville", "KHOU": "Houston", "KMDW": "Chicago", "KPHL": "Philadelphia"}
-HIDDEN, GAP = "Jacksonville", slice("2015-01-10", "2015-02-28")
+OUTPUTS = {"actual_max_temp": "high", "actual_min_temp": "low"}
+HIDDEN, GAP = "high", slice("2015-01-10", "2015-02-28")
 
 
 def temperatures() -> pd.DataFrame:
-    """Return a year of daily means in °C, with one column for each airport."""
+    """Return a year of highs and lows at Midway airport, in °C."""
     try:
         from bokeh_sampledata.airport_weather import csv_path
     except ImportError:
         sys.exit("The demo's data come with the `demo` extra: pip install 'pymc_mogp[demo]'")
-    table = pd.read_csv(csv_path, parse_dates=["date"]).pivot(
-        index="date", columns="airport", values="actual_mean_temp"
-    )
-    return (table[list(AIRPORTS)].rename(columns=AIRPORTS) - 32) / 1.8
+    table = pd.read_csv(csv_path, parse_dates=["date"], index_col="date").query("airport == 'KMDW'")
+    return (table[list(OUTPUTS)].rename(columns=OUTPUTS) - 32) / 1.8
 
 
 def errors(result: FitResult, truth: pd.Series) -> dict[str, float]:
@@ -41,9 +39,9 @@ def main() -> None:
     table = temperatures()
     truth = table.loc[GAP, HIDDEN].copy()
     table.loc[GAP, HIDDEN] = np.nan
-    print(f"Daily temperatures at {len(AIRPORTS)} airports, with {len(truth)} days hidden at {HIDDEN}.\n")
+    print(f"A year of daily highs and lows in Chicago, with {len(truth)} highs hidden.\n")
     joint = fit(table, inputs="date", random_seed=1)
-    print(joint, joint.summary(), sep="\n\n", end=f"\n\nNow {HIDDEN} alone, as independent GPs would have it.\n")
+    print(joint, joint.summary(), sep="\n\n", end="\n\nNow the highs alone, as independent GPs would have it.\n")
     alone = fit(table, inputs="date", outputs=HIDDEN, random_seed=1)
     scores = pd.DataFrame({"multi-output GP": errors(joint, truth), "independent GP": errors(alone, truth)})
     print(f"\nOn the hidden days:\n{scores.round(2)}")
@@ -52,8 +50,8 @@ def main() -> None:
     panel = joint.plot(x=days)[0]
     lone = alone.predict(days).sel(output=HIDDEN)["mean"]
     added = panel.plot(days, lone, "C1--", linewidth=1, zorder=1) + panel.plot(truth, "x", color="C3", markersize=4)
-    panel.legend(added, ["independent GP", "hidden"], loc="lower right", ncols=2, frameon=False)
-    panel.figure.supylabel("daily mean temperature, °C", fontsize=10)
+    panel.legend(added, ["independent GP", "hidden"], loc="upper center", ncols=2, frameon=False)
+    panel.figure.supylabel("temperature in Chicago, °C", fontsize=10)
     panel.figure.savefig("demo.png", dpi=130)
     print("Saved demo.png")
 

@@ -115,7 +115,7 @@ def test_maps_and_sections():
 def test_model_blocks(form):
     gp, idata, exact = block(form)
     x = np.array([3.5, 12.0])
-    axes = plot_outputs(gp, idata, x=x, draws=1)
+    axes = plot_outputs(gp, idata, x=x[:, None], draws=1)
     assert_close([panel.lines[1].get_ydata() for panel in axes], exact[0].conditional(stack(x, 2))[0].reshape(2, 2).T)
     assert len(plot_components(gp, idata)[1].lines) == 1
     assert [text.get_text() for text in plot_correlation(gp, idata).texts] == ["0.80", "0.80, 0.80"]

@@ -60,8 +60,8 @@ class Objective:
         gradient = np.concatenate([part.ravel() for part in parts])
         return (float(logp), gradient) if np.isfinite(logp + gradient.sum()) else (-np.inf, np.zeros(len(x)))
 
-    def climb(self, start: np.ndarray, gain: float = 0.01) -> tuple[np.ndarray, float]:
-        """Return the peak and its height. Stop when several steps together add less than `gain` to the height."""
+    def climb(self, start: np.ndarray, gain: float = 0.01, calls: int = 15_000) -> tuple[np.ndarray, float]:
+        """Return the peak and its height. Stop when several steps together add less than `gain`, or after `calls`."""
         base, heights = self(start)[0], [0.0]
         if base == -np.inf:
             return start, base
@@ -75,7 +75,7 @@ class Objective:
             if len(heights) > _PATIENCE and heights[-1] - heights[-1 - _PATIENCE] < gain:
                 raise StopIteration
 
-        options = {"maxcor": 50, "ftol": 0.0, "gtol": 1e-3}
+        options = {"maxcor": 50, "ftol": 0.0, "gtol": gain / 10, "maxfun": calls}
         found = minimize(descent, np.zeros(len(start)), jac=True, method="L-BFGS-B", callback=stop, options=options)
         return start + found.x, base - found.fun
 

@@ -144,7 +144,7 @@ def _optimum(table: Table, recipe: Recipe, solver: Any, step: Report) -> tuple[C
     if unsized:
         inducing = len(table.schema.axes) > _HILBERT_COLUMNS
         return optimise_approximately(table, found.recipe, found.point, tick, inducing), how
-    return optimise(table, found.recipe, solver, found.point, tick, _POLISH), how
+    return optimise(table, found.recipe, solver, found.point, tick, _POLISH if part is table else 100 * _POLISH), how
 
 
 @contextmanager

@@ -72,13 +72,6 @@ def _period(value: Any, axis: Axis, gaps: np.ndarray) -> float:
     return period
 
 
-def _alike(labels: tuple) -> list:
-    """Samplers and netCDF take coordinates of one type only."""
-    if len({type(label) for label in labels}) == 1:
-        return list(labels)
-    return list(map(str if len(set(map(str, labels))) == len(labels) else repr, labels))
-
-
 @dataclass(frozen=True)
 class Recipe:
     """One term for each of `kernels`, shortest first, then one for each of `periods`. Each has its own ``B``."""
@@ -122,7 +115,7 @@ class Recipe:
             ls = pm.LogNormal("ls", mean, sd, shape=mean.shape, dims=("component", "input"))
             kernels = [KERNELS[name](len(axes), ls=ls[q]) for q, name in enumerate(self.kernels)]
             kernels += [self._season(k, ls[len(self.kernels) + k]) for k in range(len(self.periods))]
-            gp = LCM(kernels, _alike(table.schema.labels), solver=solver)
+            gp = LCM(kernels, table.schema.labels, solver=solver)
             gp.marginal_likelihood("y", *table.data)
         return gp
 

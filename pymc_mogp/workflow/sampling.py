@@ -67,7 +67,23 @@ def sample(gp: LCM, optimum: xr.DataTree, progressbar: bool, options: dict[str, 
         options["compile_kwargs"] = {"jitter_rvs": set()} | options.get("compile_kwargs", {})
         options["nuts"] = {"adaptation": "low_rank"} | options.get("nuts", {})
     with blas_threads(available // options["cores"]):
-        return pm.sample(model=model, progressbar=progressbar, **{"compute_convergence_checks": False} | options)
+        idata = pm.sample(model=model, progressbar=progressbar, **{"compute_convergence_checks": False} | options)
+    return _finished(idata, list(optimum["posterior"].data_vars))
+
+
+def _finished(idata: xr.DataTree, order: list) -> xr.DataTree:
+    """Put the variables in `order`. After an interrupt, keep the rectangle of chains and draws that has the most."""
+    posterior = idata["posterior"].to_dataset() if "posterior" in idata.children else xr.Dataset()
+    if (
+        "ls" not in posterior
+        or not (lengths := posterior["ls"].count("draw").min(["component", "input"]).to_numpy()).any()
+    ):
+        raise KeyboardInterrupt("Sampling stopped before its first draw.")
+    length = max(lengths, key=lambda n: n * (lengths >= n).sum())
+    kept = {"chain": np.flatnonzero(lengths >= length), "draw": slice(length)}
+    idata["posterior"] = posterior[list(dict.fromkeys([*order, *posterior]))].isel(kept)
+    idata["sample_stats"] = idata["sample_stats"].to_dataset().isel(kept)
+    return idata
 
 
 def convergence(idata: xr.DataTree) -> dict[str, float]:

@@ -76,6 +76,7 @@ def shown(axis: Axis, x: np.ndarray) -> Any:
 
 def encoded(axis: Axis, values: Any) -> np.ndarray:
     """Return the user's values along `axis` as numbers."""
+    values = np.ravel(values) if np.ndim(values) == 2 and np.shape(values)[1] == 1 else values
     return axis.encode(pd.Series(values, name=axis.name))
 
 
