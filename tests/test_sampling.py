@@ -102,7 +102,7 @@ def test_sign_and_delay_are_recovered():
         return np.sin(2.1 * t) + 0.6 * np.sin(5.3 * t + 1)
 
     with pm.Model() as model:
-        gp = ICM(cov.Matern52(1, pm.Gamma("ell", 2, 2)), 2, delays=[0, pm.Normal("lag", 0, 0.2)])
+        gp = ICM(cov.Matern52(1, pm.Gamma("ell", 2, 2)), 2, delays=[0, pm.Uniform("lag", -0.3, 0.3)])
         gp.marginal_likelihood("y", t, np.column_stack([signal(t), -signal(t - 0.1)]) + rng.normal(0, 0.05, (100, 2)))
     posterior = sample(model, 400).posterior
     assert gp.solver == "statespace"

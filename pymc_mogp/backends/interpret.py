@@ -11,8 +11,17 @@ import pytensor
 from pytensor.compile.mode import Mode
 from pytensor.graph import Apply, Op, Variable, clone_replace
 from pytensor.graph.rewriting.basic import MergeOptimizer, SequentialGraphRewriter, in2out, node_rewriter
-from pytensor.scalar import Cast, Clip
+from pytensor.scalar import Cast, Clip, Identity, Second, Softplus
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
+
+# PyTensor would loop over the elements in Python for these.
+_NOT_UFUNCS: dict[type, Callable[..., Any]] = {
+    Cast: np.copy,
+    Clip: np.clip,
+    Identity: np.copy,
+    Second: lambda model, value: np.full(np.broadcast(model, value).shape, value),
+    Softplus: lambda x: np.logaddexp(0.0, x),
+}
 
 
 class _Direct(Op):
@@ -34,10 +43,8 @@ def _call_numpy(_: Any, node: Apply) -> list[Variable] | None:
         index = tuple(None if axis == "x" else slice(None) for axis in op.new_order)
         direct = _Direct(lambda array: array[index], output.dtype)
         direct.view_map = {0: [0]}
-    elif isinstance(op.scalar_op, Cast):
-        direct = _Direct(np.copy, output.dtype)
-    elif isinstance(op.scalar_op, Clip):  # in every stock kernel's distance, and else a Python loop
-        direct = _Direct(np.clip, output.dtype)
+    elif type(op.scalar_op) in _NOT_UFUNCS:
+        direct = _Direct(_NOT_UFUNCS[type(op.scalar_op)], output.dtype)
     else:
         name, count, _ = getattr(op.scalar_op, "nfunc_spec", None) or ("", 0, 0)
         function = getattr(np, name, None)

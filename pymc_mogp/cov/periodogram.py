@@ -5,8 +5,8 @@ uneven sampling gives a strong peak do not hide a weak one. Neighbouring sinusoi
 """
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
-from scipy.signal import lombscargle
 
 from pymc_mogp.cov.stacked import checked_index
 
@@ -49,7 +49,7 @@ def strongest(series: Series, frequencies: np.ndarray) -> float:
     power = np.zeros(len(frequencies))
     for t, values in series:
         chunks = np.array_split(frequencies, min(len(frequencies), 1 + len(t) * len(frequencies) // CHUNK))
-        power += np.concatenate([np.ravel(lombscargle(t, values, 2 * np.pi * chunk)) for chunk in chunks])
+        power += np.concatenate([np.ravel(scipy.signal.lombscargle(t, values, 2 * np.pi * chunk)) for chunk in chunks])
     return frequencies[np.argmax(power)]
 
 

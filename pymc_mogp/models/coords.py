@@ -30,6 +30,8 @@ def is_count(labels: tuple) -> bool:
 
 def add_coord(model: pm.Model, wanted: str, values: tuple, owner: str) -> str:
     """Add a coordinate and return its name: `wanted`, prefixed by `owner` if that is taken by other values."""
+    if len(set(map(type, values))) > 1:  # which nutpie refuses
+        values = tuple(map(str, values))
     taken = wanted in model.named_vars or model.coords.get(wanted, values) != values
     name = f"{owner}_{wanted}" if taken else wanted
     if name not in model.coords:

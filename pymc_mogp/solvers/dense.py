@@ -12,7 +12,7 @@ from pymc_mogp.backends.lapack import solve_and_invert
 from pymc_mogp.backends.native import Native
 from pymc_mogp.backends.ops import log_density
 from pymc_mogp.solvers.base import Conditioned, Solver, Wanted, add_noise
-from pymc_mogp.solvers.factor import Cholesky
+from pymc_mogp.solvers.factor import Cholesky, square_root
 from pymc_mogp.solvers.gaussian import log_normal, symmetric
 from pymc_mogp.solvers.tables import kernel_tables, table_cost, table_memory
 from pymc_mogp.structure.layout import Layout
@@ -106,6 +106,23 @@ class Dense(Solver):
 
     def condition(self, at: At, residual: np.ndarray, extra: np.ndarray) -> Conditioned:
         return _Factorised(self, at, residual, extra)
+
+    def conditional_draw(
+        self,
+        at: At,
+        residual: np.ndarray,
+        extra: np.ndarray,
+        components: Selection,
+        new: Points,
+        rng: np.random.Generator,
+    ) -> np.ndarray:
+        N, M, inputs = len(self.points), len(new), len(self.points.inputs) + len(new.inputs)
+        # A prior draw factorises each kernel at all inputs. The conditional covariance may be the smaller job.
+        if len(self.system.groups) * inputs**3 < M * (N + M) ** 2 or M > N + 2000:
+            return super().conditional_draw(at, residual, extra, components, new, rng)
+        mean, covariance = self.condition(at, residual, extra).moments(components, new, "covariance")
+        root = square_root(covariance, variance_at(at, self.system.select(components), new))
+        return mean + root @ rng.standard_normal(root.shape[1])
 
 
 class _Factorised(Conditioned):

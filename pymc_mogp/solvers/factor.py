@@ -37,15 +37,18 @@ class Cholesky:
         return lower + np.tril(lower, -1).T
 
 
-def square_root(C: np.ndarray) -> np.ndarray:
-    """Return ``F``, `(n, rank)`, with ``F Fᵀ = C``, for a positive semi-definite `C`. It needs no jitter."""
-    scale = np.sqrt(C.diagonal())
+def square_root(C: np.ndarray, variances: np.ndarray | None = None) -> np.ndarray:
+    """Return ``F``, `(n, rank)`, with ``F Fᵀ = C``, for a positive semi-definite `C`. It needs no jitter.
+
+    Rounding is judged against `variances`, which are by default the diagonal of `C`.
+    """
+    scale = np.sqrt(C.diagonal() if variances is None else variances)
     if not np.isfinite(scale).all():
         raise np.linalg.LinAlgError("The covariance has a negative or undefined variance at these parameter values.")
     inverse = 1.0 / np.where(scale > 0, scale, 1.0)  # a unit diagonal makes the rank tolerance relative
     unit = C * inverse
     unit *= inverse[:, None]
-    L, pivots, rank, _ = lapack.dpstrf(unit.T, lower=True, overwrite_a=True)
+    L, pivots, rank, _ = lapack.dpstrf(unit.T, tol=len(C) * 2.0**-53, lower=True, overwrite_a=True)
     F = np.empty((len(C), rank))
     F[pivots - 1] = np.tril(L[:, :rank])
     return F * scale[:, None]

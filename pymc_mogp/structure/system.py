@@ -186,18 +186,19 @@ def kernel_at(at: At, group: Group, points: Points) -> np.ndarray:
 def covariance_at(at: At, groups: Sequence[Group], a: Points, b: Points | None = None) -> np.ndarray:
     """Evaluate `covariance` between points, with each kernel evaluated on distinct inputs only."""
     sides = [a] if b is None else [a, b]
-    total = np.zeros((len(a), len(sides[-1])))
+    total = None
     for group in groups:
         if b is None:
             K = kernel_at(at, group, a)
         else:
             K = at(group.between, *(side.rows if group.per_row else side.inputs for side in sides))
-        if not group.per_row:
-            K = K.take(sides[-1].position, axis=1).take(a.position, axis=0)
+        for axis, side in [(1, sides[-1]), (0, a)]:
+            if K.shape[axis] < len(side):
+                K = K.take(side.position, axis=axis)
         weights = at.value(group.B).take(sides[-1].output, axis=1).take(a.output, axis=0)
         weights *= K
-        total += weights
-    return total
+        total = weights if total is None else np.add(total, weights, out=total)
+    return np.zeros((len(a), len(sides[-1]))) if total is None else total
 
 
 def variance_at(at: At, groups: Sequence[Group], points: Points) -> np.ndarray:

@@ -3,6 +3,8 @@
 A cell holds our time and, where stock PyMC can do the work in reasonable time, how many times slower that is.
 """
 
+from functools import partial
+
 import numpy as np
 import pymc as pm
 import pytensor
@@ -34,47 +36,49 @@ def sampling_time(model):
     return once(lambda: pm.sample(50, tune=50, random_seed=0, **options))
 
 
-def per_draw(call, point):
-    """What each further draw adds to `call`, which takes a trace."""
-    draws = lambda count: trace(**{name: [value] * count for name, value in point.items()})  # noqa: E731
-    call(draws(1))
-    base, count = once(lambda: call(draws(1))), 3
-    while (seconds := once(lambda: call(draws(count))) - base) < max(0.3, base):  # noqa: B023
-        count *= 4
-    return seconds / (count - 1)
+def draws_for(work):
+    count = int(np.clip(100_000 // len(work.y), 2, 1000))
+    return trace(**{name: [value] * count for name, value in work.point.items()})
 
 
-def predictive_time(model, gp, Xnew, point):
+def trace_time(call, idata):
+    """Of a call over the whole trace, once a call over one draw has warmed the compile cache."""
+    call(idata.isel(draw=[0]))
+    return once(lambda: call(idata))
+
+
+def looped(model, graphs):
+    """Stock PyMC has no call for this over a trace, so it gets the best way by hand: compile once, then loop."""
+
+    def call(idata):
+        draws = {name: values.to_numpy()[0] for name, values in idata.posterior.items()}
+        function = pytensor.function([model[name] for name in draws], graphs, on_unused_input="ignore")
+        return [function(*values) for values in zip(*draws.values(), strict=True)]
+
+    return call
+
+
+def times(model, gp, Xnew, idata, predict, leave_out):
+    found = {f"gradient, {backend}": median_time(gradient(model, backend), 0.3) for backend in MODES}
+    if found["gradient, numba"] < 0.02:
+        found["`pm.sample`"] = sampling_time(model)
+    found |= {"`predict_posterior`": trace_time(predict, idata), "leave-one-out": trace_time(leave_out, idata)}
     with model:
         gp.conditional("new", Xnew)
-        return per_draw(lambda idata: pm.sample_posterior_predictive(idata, var_names="new", progressbar=False), point)
+        draw = partial(pm.sample_posterior_predictive, var_names="new", progressbar=False)
+        return found | {"posterior predictive": trace_time(draw, idata)}
 
 
-def compiled_time(model, graphs, point):
-    """Stock PyMC has no call for this over a trace, so it gets a function that is compiled once."""
-    function = pytensor.function([model[name] for name in point], graphs, on_unused_input="ignore")
-    return median_time(lambda: function(*point.values()), 0.3)
+def our_times(model, gp, Xnew, idata):
+    predict = partial(gp.predict_posterior, Xnew=Xnew, progressbar=False)
+    return times(model, gp, Xnew, idata, predict, partial(gp.compute_log_likelihood, progressbar=False))
 
 
-def our_times(work, kind, solver, Xnew, point):
-    model, gp = work.ours(solver, kind)
-    times = {f"gradient, {backend}": median_time(gradient(model, backend), 0.3) for backend in MODES}
-    if times["gradient, numba"] < 0.02:
-        times["`pm.sample`"] = sampling_time(model)
-    times["`predict_posterior`"] = per_draw(lambda idata: gp.predict_posterior(idata, Xnew, progressbar=False), point)
-    times["leave-one-out"] = per_draw(lambda idata: gp.compute_log_likelihood(idata, progressbar=False), point)
-    return gp.solver, times | {"posterior predictive": predictive_time(model, gp, Xnew, point)}
-
-
-def stock_times(work, Xnew, point):
+def stock_times(work, Xnew, idata):
     model, gp = work.stock()
-    times = {f"gradient, {backend}": median_time(gradient(model, backend), 0.3) for backend in MODES}
-    if times["gradient, numba"] < 0.02:
-        times["`pm.sample`"] = sampling_time(model)
-    times["`predict_posterior`"] = compiled_time(model, gp._predict_at(Xnew, diag=True), point)
     inverse = pt.linalg.inv(gp.cov_func(work.X) + gp.sigma(work.X))
-    times["leave-one-out"] = compiled_time(model, [inverse @ work.y, pt.diag(inverse)], point)
-    return times | {"posterior predictive": predictive_time(model, gp, Xnew, point)}
+    graphs = list(gp._predict_at(Xnew, diag=True)), [inverse @ work.y, pt.diag(inverse)]
+    return times(model, gp, Xnew, idata, *(looped(model, part) for part in graphs))
 
 
 def run(data):
@@ -84,10 +88,12 @@ def run(data):
     for kind, request, shape in CASES:
         work = Work.simulate(**shape)
         Xnew = work.X[np.random.default_rng(0).integers(len(work.X), size=200)] + np.r_[[0.01] * work.d, 0]
-        solver, ours = our_times(work, kind, request, Xnew, work.point)
-        stock = stock_times(work, Xnew, work.point) if len(work.y) <= STOCK_LIMIT else {}
+        (model, gp), idata = work.ours(request, kind), draws_for(work)
+        ours = our_times(model, gp, Xnew, idata.copy())
+        stock = stock_times(work, Xnew, idata) if len(work.y) <= STOCK_LIMIT else {}
         ratios += [stock[name] / ours[name] for name in stock]
         cells = {k: duration(ours[k]) + (f" ({stock[k] / ours[k]:,.1f}×)" if k in stock else "") for k in ours}
-        solver = solver if request == "auto" else type(request).__name__
-        yield Row({"model": f"`{kind}`, {solver}", "data": str(work), **{k: cells.get(k, "") for k in columns}})
+        solver = gp.solver if request == "auto" else type(request).__name__
+        case = {"model": f"`{kind}`, {solver}", "data": str(work), "draws": f"{idata.posterior.sizes['draw']:,}"}
+        yield Row({**case, **{k: cells.get(k, "") for k in columns}})
     yield Figure("the lowest speed-up over stock PyMC", f"{min(ratios):.1f}×", "1×", min(ratios) >= 1)

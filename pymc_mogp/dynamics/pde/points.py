@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import scipy
 from numpy.typing import ArrayLike
 from scipy.spatial import KDTree
-from scipy.stats import qmc
 
 
 class Box:
@@ -42,7 +42,9 @@ class Box:
 
     def random(self, n: int, random_seed: Any = None) -> np.ndarray:
         """`n` random points, ``(n, d)``, from a scrambled Halton sequence, which leaves no large gaps."""
-        return qmc.scale(qmc.Halton(len(self.low), rng=random_seed).random(n), self.low, self.high)
+        return scipy.stats.qmc.scale(
+            scipy.stats.qmc.Halton(len(self.low), rng=random_seed).random(n), self.low, self.high
+        )
 
 
 def read_points(X: ArrayLike, label: str, columns: Sequence[str] | None = None) -> np.ndarray:

@@ -46,7 +46,7 @@ class Kronecker(Solver):
 
     def describe(self) -> str:
         n, p, g = self.sizes
-        return f"one B on a grid of {n:,} inputs × {p} outputs" + (f" with {g:,} cells missing" if g else "")
+        return f"one B on a {n:,} × {p} grid of inputs and outputs" + (f" with {g:,} cells missing" if g else "")
 
     def cost(self) -> float:
         n, p, g = self.sizes
