@@ -162,3 +162,13 @@ def test_a_worker_lost_half_way_changes_nothing(tmp_path):
     assert os.getpid() not in workers
     assert workers[1] != workers[2]
     assert_same(found, in_memory())
+
+
+@pytest.mark.slow
+def test_sampling_needs_only_the_sums():
+    model, gp = build(*stacked(dd.from_pandas(table(), npartitions=3)))
+    with model:
+        idata = pm.sample(100, tune=150, chains=1, random_seed=0, progressbar=False, nuts={"adaptation": "low_rank"})
+    np.testing.assert_allclose(idata.posterior["y_noise"].mean(["chain", "draw"]), [1, 0.1], rtol=0.06)
+    predicted = gp.predict_posterior(idata, [[1e6 + 0.5, 0.3, 1]], progressbar=False)
+    assert abs(predicted["mean"].item() + np.sin(4e6 + 2) * np.cos(0.9)) < 4 * predicted["sd"].item() < 0.05

@@ -162,6 +162,7 @@ def test_leave_out(problem, kind):
         assert_close(found.values[0, 0], [expected.leave_out(block) for block in members], TOLERANCE)
 
 
+@pytest.mark.slow
 @draws
 def test_prior_and_conditional_draws(problem, kind):
     (model, gp), Xnew, last = problem.model(request(problem, kind)), problem.data[3], len(problem.kernels) - 1
@@ -197,18 +198,13 @@ def test_prior_is_a_linear_map_with_the_approximate_covariance(problem, kind):
     assert_close(mean[: len(X)].ravel(), values(problem.theta, z), 1e-3)
 
 
-@pytest.mark.parametrize(
-    ("kind", "mode"),
-    [
-        ("hilbert", "NUMBA"),
-        *(pytest.param("inducing", mode, marks=pytest.mark.slow) for mode in ("NUMBA", "CVM", "JAX")),
-        *(pytest.param("hilbert", mode, marks=pytest.mark.slow) for mode in ("CVM", "JAX")),
-    ],
-)
-def test_back_ends(kind, mode):
+@pytest.mark.slow
+@pytest.mark.parametrize("mode", ["NUMBA", "CVM", "JAX"])
+@pytest.mark.parametrize(("kind", "k"), [("hilbert", 1), ("hilbert", 4), ("inducing", 1)])
+def test_back_ends(kind, k, mode):
     if mode == "JAX":
         pytest.importorskip("jax")
-    model, theta = built(BOTH[1], kind)[0], BOTH[1].theta
+    model, theta = built(BOTH[k], kind)[0], BOTH[k].theta
     for ours, expected in zip(
         likelihood(model, mode, True)(theta), likelihood(model, gradient=True)(theta), strict=True
     ):

@@ -44,11 +44,11 @@ def read_summarised(declared: Declared, labels: tuple, X: Any, y: Any, yerr: Any
             raise ValueError("A summary stands for `X`, `y` and `yerr` together: give nothing else.")
         inputs, values, *errors = X.sample
         values = pd.DataFrame(values) if values.shape[1:] == (1,) else values  # one output, in wide form
-        return replace(read_observed(declared, labels, inputs, values, *errors or [None]), survey=X.survey), X
+        return replace(read_observed(declared, labels, inputs, values, next(iter(errors), None)), survey=X.survey), X
 
     def read(rows: list[np.ndarray]) -> Data:
         inputs, values, *errors = map(_like, given, rows)
-        return read_observed(declared, labels, inputs, values, *errors or [None])
+        return read_observed(declared, labels, inputs, values, next(iter(errors), None))
 
     def in_order(values: Any, name: str) -> Any:
         if not _is_frame(values):

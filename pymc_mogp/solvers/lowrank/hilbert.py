@@ -114,7 +114,8 @@ class Hilbert(Approximation):
             return Check(True, error, f"{self!r} suits the length scales: {accuracy}.", self)
         needed = np.max([need.cutoffs(TOLERANCE / 2) for need in needs], axis=0)
         box = _box(wanted, np.max([need.margins(_IMAGE_AIM) for need in needs], axis=0))
-        m = _sines(needed[:-1] if error > TOLERANCE else cutoffs, box, basis.terms)
+        # A coarse basis lengthens the posterior's length scales, so the next one is always clearly finer.
+        m = _sines(np.maximum(needed[:-1], 1.25 * cutoffs) if error > TOLERANCE else cutoffs, box, basis.terms)
         enough = Hilbert(m, harmonics=self.harmonics and max(self.harmonics, int(needed[-1] + 0.5)), box=box)
         faults = {
             f"is too coarse for the length scales: {accuracy}": error > TOLERANCE,
