@@ -10,6 +10,7 @@ import pymc as pm
 
 def read_labels(num_outputs: Any) -> tuple:
     """Return the labels given, or 0 to ``p − 1`` for a count."""
+    labels: tuple
     if isinstance(num_outputs, Integral) and not isinstance(num_outputs, bool):
         labels = tuple(range(int(num_outputs)))
     elif isinstance(num_outputs, str | set) or not hasattr(num_outputs, "__iter__"):

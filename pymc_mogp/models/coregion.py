@@ -68,7 +68,8 @@ def _components(
     """Pair the kernels with one ``B`` for `each`, or with one for all."""
     chosen = _chosen(only, labels)
     entries = zip(*(_entries(key, given[key], len(kernels)) if each else [given[key]] for key in _AXES), strict=True)
-    coupling = Coupling(name, labels, [Given.read(*entry, len(chosen)) for entry in entries], chosen, each)
+    stated = [Given.read(B, W, kappa, rank, len(chosen)) for B, W, kappa, rank in entries]
+    coupling = Coupling(name, labels, stated, chosen, each)
     lags = None if delays is None else per_output(delays, len(labels), "delays")
     return [Component(kernel, Share(coupling, q if each else 0), lags) for q, kernel in enumerate(kernels)]
 

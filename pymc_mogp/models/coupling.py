@@ -38,12 +38,8 @@ class Given:
         if B is not None:
             if W is not None or kappa is not None:
                 raise ValueError("Give either `B`, or `W` and `kappa`, not both.")
-            return cls(
-                checked_covariance(B.B if isinstance(B, pm.gp.cov.Coregion) else B, p, "`B`"),
-                None,
-                None,
-                None,
-            )
+            matrix = B.B if isinstance(B, pm.gp.cov.Coregion) else B
+            return cls(checked_covariance(matrix, p, "`B`"), None, None, None)
         if W is not None:
             W = as_float(W)
             if W.ndim not in (1, 2) or shape_of(W)[0] != p:
@@ -53,7 +49,7 @@ class Given:
             kappa = per_output(kappa, p, "kappa")
             if (known := current_value(kappa)) is not None and (known < 0).any():
                 raise ValueError(f"`kappa` holds variances, so it cannot be {known.min():g}.")
-        return cls(None, W, kappa, rank)
+        return cls(None, W, kappa, None if rank is None else int(rank))
 
     @property
     def complete(self) -> bool:

@@ -27,7 +27,7 @@ def per_output(value: Any, outputs: int, name: str) -> Variable:
         raise ValueError(f"`{name}` must be one number, or one for each of {outputs} outputs, not shape {shape}.")
     if (known := current_value(tensor)) is not None and not np.isfinite(known).all():
         raise ValueError(f"`{name}` must be finite, but is {known}.")
-    if is_constant(tensor):
+    if known is not None and is_constant(tensor):
         return pt.constant(known * np.ones(outputs))
     return pt.specify_shape(tensor, outputs) if shape == (outputs,) else tensor.reshape(()) * np.ones(outputs)
 
