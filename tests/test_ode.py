@@ -72,9 +72,9 @@ def test_predictions_are_those_of_the_dense_gp(linear):
     _, gp, y = linear
     mean, covariance = dense_conditional(gp, y)
     assert_close(gp.predict(NEW)[0], mean.reshape(-1, 2))
-    assert_close(gp.predict(NEW)[1], covariance, 1e-6)
+    assert_close(gp.predict(NEW)[1], covariance, 1e-5)  # the wide prior of the first steps costs digits
     variances = covariance.diagonal().reshape(-1, 2)
-    assert_close(gp.predict(NEW, diag=True, pred_noise=True)[1], variances + LINEAR.noise**2, 1e-6)
+    assert_close(gp.predict(NEW, diag=True, pred_noise=True)[1], variances + LINEAR.noise**2, 1e-5)
 
 
 def assert_drawn_from(draws, mean, covariance):
@@ -219,10 +219,10 @@ def test_a_coarse_grid_is_refined_and_the_stated_error_covers_the_true_one(case)
 
 
 @slow
-@pytest.mark.parametrize("order", [2, 6])
-def test_other_orders_are_as_exact(order):
+@pytest.mark.parametrize("options", [{"order": 2, "tol": 1e-8}, {"order": 6}])
+def test_other_orders_are_as_exact(options):
     case = PREDATOR_PREY
-    assert abs(logp_at(case, 1.001 * case.truth, order=order) - case.exact_logp(1.001 * case.truth)) < 0.02
+    assert abs(logp_at(case, 1.001 * case.truth, **options) - case.exact_logp(1.001 * case.truth)) < 1e-3
 
 
 def robertson(u, t, _):

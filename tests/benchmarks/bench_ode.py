@@ -142,8 +142,9 @@ def lynx_and_hare(data):
             options |= {"compile_kwargs": {"jitter_rvs": set()}, "nuts": {"adaptation": "low_rank"}}
             traces.append(pm.sample(draws, initvals=point, **options))
 
-        sample(10)
-        seconds = once(lambda: sample(1000))
+        with warnings.catch_warnings(action="ignore"):  # early tuning meets the step limit; divergences are counted
+            sample(10)
+            seconds = once(lambda: sample(1000))
     names, idata = ["theta", "start", "noise"], traces[-1]
     draws = np.hstack([np.vstack(idata.posterior[name].to_numpy()) for name in names])
     shift = np.abs((draws.mean(axis=0) - reference["mean"]) / reference["sd"]).max()

@@ -117,10 +117,10 @@ class Solution:
     def draw(self, rng: np.random.Generator) -> Array:
         """Return an array that holds a joint draw at the queries."""
         normals = rng.standard_normal((len(self.nodes) + len(self.rows), self.size[0] * (self.size[1] + 1) + 1))
-        altered = Native(perturber, *self.size)(
+        nodes, rows = Native(perturber, *self.size)(
             self.nodes, self.rows, self.settings, self.output, self.variances, normals
         )
-        return self._smooth(*altered, np.full(len(self.rows), -1))[0]
+        return self._smooth(nodes, rows, np.full(len(self.rows), -1))[0]
 
     def _smooth(self, nodes: Array, rows: Array, rank: Array) -> tuple[Array, Array]:
         width = np.array([rank.max() + 1])
