@@ -59,7 +59,7 @@ def scattered(n, seed=0):
 def coverage(sets, **arguments):
     """The share of held-out values in their 90% intervals over `sets` simulated tables, and which fits converged.
 
-    Three outputs with random correlations, scales and noise are seen at 60 of 80 random times, and one has a gap.
+    Three outputs with random correlations, scales and noise lack a quarter of 80 random times, and one has a gap.
     """
     inside, converged = [], []
     for seed in range(sets):

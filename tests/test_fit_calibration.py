@@ -33,5 +33,5 @@ def test_the_reference_posterior_is_matched():
 
 
 def test_intervals_cover_held_out_values():
-    """At the optimum, which is the harder case: the benchmark `fit_nuts` has the same sets with NUTS."""
+    """At the optimum, which is the harder case: the benchmark `fit_coverage` has the same sets with NUTS."""
     assert 0.87 <= tables.coverage(50, method="map", solver="dense")[0] <= 0.93

@@ -121,7 +121,7 @@ class Axis:
     def describe(self, length: float) -> str:
         """Put a distance along the axis into words."""
         if self.kind == "number":
-            return f"{length:.3g}"
+            return f"{float(f'{length:.3g}'):,g}"
         units = [("years", 365.25), ("days", 1), ("hours", 1 / 24), ("min", 1 / 1440), ("s", 1 / 86400)]
         name, size = next((unit for unit in units if length >= 2 * unit[1]), units[-1])
         return f"{length / size:.3g} {name}"

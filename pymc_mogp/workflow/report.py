@@ -34,7 +34,9 @@ def verdict(record: dict[str, Any]) -> str:
         return f"converged ({figures})"
     if np.isnan(record["r_hat"]):
         return f"convergence unknown: r_hat needs two chains of several draws ({record['divergent']:.1%} divergent)"
-    advice = "target_accept=0.95" if record["divergent"] >= DIVERGENT else "draws=2000, tune=1000"
+    advice = (
+        "target_accept=0.95" if record["divergent"] >= DIVERGENT else "more `draws` and `tune`, or one named `kernel`"
+    )
     return f"NOT converged ({figures}). Try {advice}"
 
 

@@ -43,6 +43,11 @@ class Candidate:
         return self.height + self.objective.log_volume(self.objective.vector(self.point))
 
     @property
+    def merit(self) -> float:
+        """The evidence, with prior odds of 20 to 1 against a second scale: a doubtful one slows NUTS for no gain."""
+        return self.evidence - np.log(20) * len(self.recipe.kernels)
+
+    @property
     def held_out(self) -> np.ndarray:
         """The log density of each value given all the others."""
         return next(LeaveOut(self.gp.process, as_trace(self.gp.model, self.point), "cell").terms(False))[0]
@@ -102,8 +107,8 @@ class Search:
         if not pairs:
             return single
         usual, *rest = (self.fit(kernels, _split(middle.point)) for kernels in _PAIRS[single.recipe.kernels[0]])
-        top = max(single, max(usual, *rest, key=lambda c: c.height), key=lambda c: c.evidence)
-        if top is usual or usual.evidence < self.fit(usual.recipe.kernels[:1]).evidence:
+        top = max(single, max(usual, *rest, key=lambda c: c.height), key=lambda c: c.merit)
+        if top is usual or usual.merit < self.fit(usual.recipe.kernels[:1]).merit:
             return top
         # With two scales, smoothness trades against the split between them, and a few outliers can tip the
         # balance. So the usual pair yields only to a gain of two standard errors, as in Vuong's test.

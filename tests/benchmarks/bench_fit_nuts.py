@@ -1,8 +1,7 @@
-"""`fit` with its defaults, so NUTS: the public tasks, and coverage on simulated data. It takes about 15 minutes."""
+"""`fit` with its defaults, so NUTS, on the public tasks. It takes about 10 minutes."""
 
 from pymc_mogp import fit
 from pymc_mogp.workflow.sampling import convergence
-from tests import tables
 from tests.benchmarks.harness import Figure, duration
 from tests.benchmarks.public_tasks import tasks, timed
 
@@ -20,8 +19,3 @@ def run(data):
         )
         time = f"{duration(seconds)} ({duration(processor)})"
         yield Figure(f"{task.name}, NUTS: time (processor time)", time, "600 s on two cores", seconds < 600)
-    share, results = tables.coverage(50)
-    yield Figure(
-        "50 simulated sets, NUTS: held-out values in 90% intervals", f"{share:.1%}", "87 to 93%", 0.87 <= share <= 0.93
-    )
-    yield Figure("50 simulated sets, NUTS: runs that converged", str(sum(results)))
