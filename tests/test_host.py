@@ -90,3 +90,45 @@ def test_loo_has_one_term_a_value():
     reference = problem.reference()
     expected = [reference.leave_out([i]) for i in range(len(reference.y))]
     assert_close(az.loo(idata, pointwise=True).elpd_i.values, expected, 1e-3)
+
+
+def labelled(model, labels=("b", "a")):
+    with model:
+        gp = ICM(cov.Matern32(1, pm.Gamma("ell", 2, 2)), labels, B=np.eye(2))
+        gp.marginal_likelihood("y", np.arange(3), np.eye(3, 2), 0.1)
+    return gp
+
+
+def test_conditionals_carry_the_labels_and_refuse_another_order():
+    with pm.Model(coords={"other": ["a", "b"]}) as model:
+        gp = labelled(model)
+        gp.conditional("f", [0.5])
+        with pytest.raises(ValueError, match="lists the outputs as"):
+            gp.conditional("g", [0.5], dims=("t", "other"))
+        options = {"var_names": ["f"], "compile_kwargs": {"mode": INTERPRETED}, "progressbar": False}
+        draws = pm.sample_posterior_predictive(trace(ell=[1.0]), **options)
+    assert draws["posterior_predictive"]["f"]["output"].values.tolist() == ["b", "a"]
+
+
+def test_a_second_gp_does_not_take_the_labels_of_the_first():
+    with pm.Model():
+        ICM(cov.Matern32(1, 1.0), ["a", "b"]).marginal_likelihood("y", np.arange(3), np.eye(3, 2))
+        second = ICM(cov.Matern32(1, 1.0), 2)
+        second.marginal_likelihood("z", np.arange(3), np.eye(3, 2))
+    assert second.labels == (0, 1)
+
+
+def test_a_conditional_in_a_copy_of_the_model_is_refused():
+    gp = labelled(pm.Model())
+    with gp.model.copy(), pytest.raises(ValueError, match="`ell` of another model"):
+        gp.conditional("f", [0.5])
+
+
+def test_draws_may_be_extracted_or_stand_beside_a_dim_named_sample():
+    gp, idata = labelled(pm.Model()), trace(ell=[1.0, 2.0], other=np.zeros((2, 3)))
+    results = [
+        gp.predict_posterior(draws, [0.5], progressbar=False)
+        for draws in (idata, az.extract(idata), idata.posterior.to_dataset().rename(other_0="sample"))
+    ]
+    assert results[0].identical(results[1])
+    assert results[0].identical(results[2])

@@ -175,3 +175,36 @@ def test_work_too_large_for_memory_is_refused():
         ICM(cov.ExpQuad(2, 1.0), 2, B=B).marginal_likelihood("y", many, many[:, 0], 0.3)
     with pytest.raises(MemoryError, match="diag=True"):
         fitted().predict(many[:, 1:])
+
+
+@pytest.mark.parametrize("labels", [2, ["a", "b"], ["b", "a"]])
+def test_pandas_parameters_are_matched_by_name(labels):
+    table, matrix = pd.DataFrame(WIDE, columns=["a", "b"]), pd.DataFrame(B, ["a", "b"], ["a", "b"])
+    means, sd = pd.Series({"b": 2.0, "a": -1.0}), pd.Series({"b": 0.5, "a": 0.2})
+    with pm.Model():
+        gp = ICM(cov.Matern32(1, 0.7), labels, B=matrix, means=means)
+        gp.marginal_likelihood("y", x, table, sd)
+    expected = DenseGP(EXPECTED.terms, X, Y[:, 0], np.diag(np.repeat([0.04, 0.25], 12)), np.array([-1.0, 2.0]))
+    assert_close(logp(gp), expected.logp(), 1e-12)
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda k: ICM(k, 2, B=B, means=pm.gp.mean.Linear([2.0, -3.0])), "give each output a `Linear`"),
+        (lambda k: LCM([k, k], 2, kappa=[0.1, 0.9]), "could list the kernels or the outputs"),
+        (lambda k: ICM(k, ["a", "b"], B=B, means=pd.Series({"a": 1, "c": 2})), "rows of `means`"),
+    ],
+)
+def test_arguments_with_two_readings_are_refused(make, message):
+    with pm.Model(), pytest.raises(ValueError, match=message):
+        make(cov.Matern32(1, 0.7)).marginal_likelihood("y", x, WIDE, 0.3)
+
+
+def test_predictions_refuse_a_matrix_that_is_no_covariance():
+    with pm.Model():
+        gp = ICM(cov.Matern32(1, 0.7), 2, B=pm.Data("B", B))
+        gp.marginal_likelihood("y", x, WIDE, 0.3)
+        pm.set_data({"B": [[1.0, 2.0], [2.0, 1.0]]})
+    with pytest.raises(ValueError, match="not symmetric and positive"):
+        gp.predict(x)

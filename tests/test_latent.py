@@ -79,3 +79,12 @@ def test_noise_and_leave_one_out_belong_to_the_likelihood():
         gp.predict([1.0], pred_noise=True)
     with pytest.raises(ValueError, match=r"pm\.compute_log_likelihood"):
         gp.compute_log_likelihood(trace())
+
+
+@pytest.mark.parametrize("solver", ["dense", "statespace"])
+def test_normal_variables_of_other_inputs_are_refused(solver):
+    with pm.Model() as model:
+        f = ICM(cov.Matern32(1, 1.0), 2, B=np.eye(2), solver=solver).prior("f", pm.Data("X", np.arange(5.0)))
+        pm.set_data({"X": np.arange(50.0)})
+    with pytest.raises(ValueError, match="Predict with `conditional`"):
+        f.eval({model["f_rotated_"]: np.zeros((1, 2, 5))}, mode=INTERPRETED)

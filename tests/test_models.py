@@ -8,7 +8,16 @@ from scipy import stats
 
 from pymc_mogp import ICM, LCM, MultiOutputGP, MultiOutputMarginal, build_XY
 from tests import examples
-from tests.reference import INTERPRETED, DenseGP, assert_close, kernel, likelihood, random_covariance, stack
+from tests.reference import (
+    INTERPRETED,
+    DenseGP,
+    assert_close,
+    finite_differences,
+    kernel,
+    likelihood,
+    random_covariance,
+    stack,
+)
 
 rng = np.random.default_rng(0)
 B1, B2 = random_covariance(rng, 2), random_covariance(rng, 2)
@@ -166,3 +175,28 @@ def test_mauna_loa_has_the_published_likelihood_and_gradient():
     assert "478 values" in repr(gp)
     np.testing.assert_allclose(-logp, 392.94231186, atol=1e-7)
     np.testing.assert_allclose(-gradient[[5, 11]], [2339.70174, 60.282681], rtol=1e-7)
+
+
+def test_a_mean_stated_in_one_part_of_a_sum_is_the_whole_mean():
+    gp = observed(lambda: ICM(K1, 2, B=B1, means=340) + ICM(K2, 2, only=1), values=y + 340)
+    assert_close(gp.predict(stack([1e4], 2), gp.model.initial_point())[0], [340, 340])
+    assert gp.model.coords["output"] == (0, 1)
+
+
+@pytest.mark.parametrize("correlated", [False, True])
+def test_learned_noise_that_is_singular_keeps_its_density(correlated):
+    even, noise = np.linspace(0, 30, 40), np.outer([1, 2], [1, 2]) if correlated else np.diag([0, 1])
+    Y = np.random.default_rng(0).normal(size=(40, 2))
+    with pm.Model() as model:
+        sd, gp = pm.Flat("sd"), ICM(K1, 2, B=B1, means=0)
+        gp.marginal_likelihood("y", even, Y, **{"noise_cov": sd**2 * noise} if correlated else {"noise": [0.0, sd]})
+    expected = DenseGP(TERMS[:1], stack(even, 2), Y.ravel(), np.kron(np.eye(40), 0.09 * noise), np.zeros(2))
+    assert_close(likelihood(model)(0.3), expected.logp())
+
+
+def test_the_gradient_in_the_period_of_a_wrapped_kernel():
+    with pm.Model() as model:
+        k = cov.WrappedPeriodic(cov.Matern52(2, 0.9), pm.Flat("period", shape=1)[0])
+        ICM(k, 2, B=B1).marginal_likelihood("y", np.column_stack([x, x[::-1]]), WIDE, 0.3)
+    expected = finite_differences(likelihood(model), np.array([1.3]), 1e-4)
+    assert_close(likelihood(model, gradient=True)(np.array([1.3]))[1], expected, 1e-7)

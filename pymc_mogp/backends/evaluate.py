@@ -26,7 +26,10 @@ def roots(graphs: Iterable[Variable], named: Collection[Variable] = ()) -> list[
         return variable.owner is None or is_random(variable) or variable in named
 
     visited = walk(graphs, lambda variable: None if is_root(variable) else variable.owner.inputs)
-    return [variable for variable in visited if is_root(variable) and not isinstance(variable, Constant)]
+    found = [variable for variable in visited if is_root(variable) and not isinstance(variable, Constant)]
+    if labelled := [variable for variable in found if hasattr(variable.type, "dims")]:
+        raise TypeError(f"`{labelled[0].name}` comes from `pymc.dims`. Use the plain distribution, with `dims=`.")
+    return found
 
 
 def is_constant(variable: Variable) -> bool:

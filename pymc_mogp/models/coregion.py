@@ -7,7 +7,7 @@ import numpy as np
 import pymc as pm
 
 from pymc_mogp.cov.stacked import as_float
-from pymc_mogp.models.coords import read_labels
+from pymc_mogp.models.coords import in_order, labels_for
 from pymc_mogp.models.coupling import Coupling, Given, Share
 from pymc_mogp.models.data import Declared
 from pymc_mogp.models.gp import MultiOutputGP
@@ -39,6 +39,10 @@ def _is_listed(name: str, value: Any) -> bool:
     return value is not None and _depth(value) > _AXES[name]
 
 
+def _is_flat(value: Any, count: int) -> bool:
+    return isinstance(value, list | tuple) and len(value) == count and _depth(value) == 1
+
+
 def _entries(name: str, value: Any, count: int) -> list[Any]:
     columns = name == "W" and isinstance(value, list | tuple) and all(hasattr(w, "ndim") for w in value)
     if not (columns or _is_listed(name, value)):
@@ -67,10 +71,17 @@ def _components(
 ) -> list[Component]:
     """Pair the kernels with one ``B`` for `each`, or with one for all."""
     chosen = _chosen(only, labels)
+    given = {key: in_order(value, tuple(labels[j] for j in chosen), key) for key, value in given.items()}
+    if each and len(kernels) > 1 and _is_flat(given["kappa"], len(kernels)):
+        if len(chosen) == len(kernels):
+            raise ValueError(
+                "`kappa` could list the kernels or the outputs: give a list with one array for each kernel."
+            )
+        given["kappa"] = [[entry] for entry in given["kappa"]]
     entries = zip(*(_entries(key, given[key], len(kernels)) if each else [given[key]] for key in _AXES), strict=True)
     stated = [Given.read(B, W, kappa, rank, len(chosen)) for B, W, kappa, rank in entries]
     coupling = Coupling(name, labels, stated, chosen, each)
-    lags = None if delays is None else per_output(delays, len(labels), "delays")
+    lags = None if delays is None else per_output(in_order(delays, labels, "delays"), len(labels), "delays")
     return [Component(kernel, Share(coupling, q if each else 0), lags) for q, kernel in enumerate(kernels)]
 
 
@@ -115,7 +126,8 @@ class ICM(MultiOutputGP):
         name: str = "ICM",
         solver: Request = "auto",
     ) -> None:
-        labels, given = read_labels(num_outputs), {"B": B, "W": W, "kappa": kappa, "rank": rank}
+        labels = labels_for(num_outputs, means, B, W, kappa, delays)
+        given = {"B": B, "W": W, "kappa": kappa, "rank": rank}
         components = _components(_kernels(kernel), labels, given, False, delays, only, name)
         self._declare(Declared(components, None, -1), labels, [means], solver)
 
@@ -143,7 +155,8 @@ class LCM(MultiOutputGP):
         name: str = "LCM",
         solver: Request = "auto",
     ) -> None:
-        labels, given = read_labels(num_outputs), {"B": B, "W": W, "kappa": kappa, "rank": rank}
+        labels = labels_for(num_outputs, means, B, W, kappa, delays)
+        given = {"B": B, "W": W, "kappa": kappa, "rank": rank}
         components = _components(_kernels(kernels), labels, given, True, delays, only, name)
         self._declare(Declared(components, None, -1), labels, [means], solver)
 
@@ -186,10 +199,8 @@ class MultiOutputMarginal(MultiOutputGP):
             shown = (_entries(key, given[key], len(listed))[0] if each else given[key] for key in ("B", "W", "kappa"))
             shapes = (shape_of(as_float(getattr(value, "B", value))) for value in shown if value is not None)
             num_outputs = next((shape[0] for shape in shapes if shape), None)
-        labels, [index, *more] = (
-            read_labels(num_outputs),
-            np.atleast_1d(-1 if active_dims is None else active_dims).tolist(),
-        )
+        labels = labels_for(num_outputs, means, B, W, kappa)
+        index, *more = np.atleast_1d(-1 if active_dims is None else active_dims).tolist()
         if more or (input_dim is not None and not -input_dim <= index < input_dim):
             raise ValueError(f"`active_dims` must name the one column that holds the output index, not {active_dims}.")
         index = -1 if input_dim is not None and index == input_dim - 1 else index

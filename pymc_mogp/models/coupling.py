@@ -120,6 +120,7 @@ class Coupling:
         """Add the priors, ``{name}_B`` and ``{name}_corr``. A name that is taken gets a number."""
         names = (self.name if k == 1 else f"{self.name}{k}" for k in itertools.count(1))
         self.name = name = next(n for n in names if model.name_for(f"{n}_B") not in model.named_vars)
+        output_dims(model, units.labels, name)  # the plain names are for all outputs
         dims: tuple[str, ...] = output_dims(model, tuple(units.labels[j] for j in self.chosen), name)
         prefixes = [f"{name}_{q}" if self.stacked else name for q in range(len(self.given))]
         matrices = [

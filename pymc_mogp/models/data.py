@@ -13,7 +13,7 @@ from pytensor.graph import Variable
 
 from pymc_mogp.cov.stacked import Stacked
 from pymc_mogp.models.coords import is_count, read_labels
-from pymc_mogp.structure.arrays import as_data
+from pymc_mogp.structure.arrays import as_data, shape_of
 from pymc_mogp.structure.coregionalized import Coregionalized
 from pymc_mogp.structure.factors import subkernels
 from pymc_mogp.structure.form import Form
@@ -74,6 +74,11 @@ class Data:
     points: Points
     survey: Survey | None = None
     """Set if the data are not in memory. The rest then describes a sample of them."""
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The present shape of `y`."""
+        return self.form.shape(shape_of(self.X)[0])
 
     @property
     def arrange(self) -> Any:

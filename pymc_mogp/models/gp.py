@@ -10,7 +10,7 @@ from pytensor.graph import Variable
 
 from pymc_mogp.backends.evaluate import current_value
 from pymc_mogp.models.approximate import Approximated, require_summable
-from pymc_mogp.models.coords import is_count, read_labels
+from pymc_mogp.models.coords import in_order, is_count, labels_for, read_dims
 from pymc_mogp.models.data import Data, Declared, index_column, read_latent, read_observed
 from pymc_mogp.models.forecast import Forecast
 from pymc_mogp.models.latent import add_latent
@@ -20,7 +20,7 @@ from pymc_mogp.models.partitions import is_summarised, read_summarised
 from pymc_mogp.models.predictive import Query
 from pymc_mogp.models.process import Process
 from pymc_mogp.models.reduced import whole_units
-from pymc_mogp.models.variables import check_labels, register
+from pymc_mogp.models.variables import register
 from pymc_mogp.solvers.choice import Choice, Request, check_request, choose
 from pymc_mogp.structure.coregionalized import Coregionalized
 from pymc_mogp.structure.system import System
@@ -42,7 +42,7 @@ class MultiOutputGP(Approximated):
         The number of outputs, or their labels.
     means : optional
         A number or a `pm.gp.mean.Mean`, or one of either for each output. A `Mean` reads the input columns.
-        By default, each output's sample mean; zero for `prior`.
+        By default, each output's sample mean; zero for `prior`, and zero in a sum whose other part states one.
     solver : str or approximation
         ``"auto"`` picks the cheapest exact solver. ``"dense"``, ``"kronecker"`` and ``"statespace"`` force one.
         `Hilbert` and `Inducing` ask for an approximation.
@@ -54,12 +54,14 @@ class MultiOutputGP(Approximated):
         if not isinstance(cov_func, pm.gp.cov.BaseCovariance):
             raise TypeError(f"`cov_func` must be a `pm.gp.cov` kernel, not a {type(cov_func).__name__}.")
         parts = cov_func.components if isinstance(cov_func, Coregionalized) else map(Component, summands(cov_func))
-        self._declare(Declared(list(parts), None, index_column(cov_func)), read_labels(num_outputs), [means], solver)
+        self._declare(
+            Declared(list(parts), None, index_column(cov_func)), labels_for(num_outputs, means), [means], solver
+        )
 
     def _declare(self, declared: Declared, labels: tuple, means: Sequence[Any], solver: Request) -> None:
         check_request(solver)
         self._declared, self.labels, self._request = declared, labels, solver
-        self._means = [None if part is None else read_means(part, len(labels)) for part in means]
+        self._means = [m if m is None else read_means(in_order(m, labels, "means"), len(labels)) for m in means]
 
     @property
     def num_components(self) -> int:
@@ -153,10 +155,12 @@ class MultiOutputGP(Approximated):
             data, source = read_summarised(self._declared, self._labels_in(model), X, y, yerr)
         else:
             data, source = read_observed(self._declared, self._labels_in(model), X, y, yerr), None
-            kwargs["dims"] = check_labels(name, data.form.shape(len(current_value(data.X))), model, kwargs)  # type: ignore[arg-type]
+            kwargs["dims"] = read_dims(name, data.shape, data.labels, model, kwargs)
         mean, units = self._mean_and_units(data)
         reader = Reader(data.form, units)
-        stated = read_noise(noise, noise_cov, reader)
+        stated = read_noise(
+            in_order(noise, data.labels, "noise"), in_order(noise_cov, data.labels, "noise_cov"), reader
+        )
         terms = reader.components(self._declared.components)
         if noise is None and noise_cov is None and yerr is None:
             stated = default_noise(name, units)
@@ -190,7 +194,7 @@ class MultiOutputGP(Approximated):
         model, stated = self._begin(name, jitter), kwargs.get("dims") or kwargs.get("shape")
         axes = None if stated is None else len(stated) if isinstance(stated, list | tuple) else 1
         data = read_latent(self._declared, self._labels_in(model), X, axes)
-        dims = check_labels(name, data.form.shape(len(current_value(data.X))), model, kwargs)  # type: ignore[arg-type]
+        dims = read_dims(name, data.shape, data.labels, model, kwargs)
         if kwargs:
             raise TypeError(f"`prior` takes no argument `{next(iter(kwargs))}`.")
         mean = Mean([part for part in self._means if part is not None], data.form)
@@ -212,7 +216,7 @@ class MultiOutputGP(Approximated):
         """The spread is taken about the mean where that is known, and about the sample mean where not."""
         given, cell = [part for part in self._means if part is not None], data.points.cell
         rows = pt.constant(data.form.rows(current_value(data.X), "X"))  # type: ignore[arg-type]
-        known, default = current_value(Mean(given, data.form)(rows)), len(given) < len(self._means)
+        known, default = current_value(Mean(given, data.form)(rows)), not given
         values = (np.ravel(current_value(data.y)) - (0.0 if known is None else known))[cell]  # type: ignore[arg-type]
         units = Units.measure(data.labels, data.points, values, default or known is None)
         if data.survey is not None:

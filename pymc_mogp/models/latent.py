@@ -10,10 +10,11 @@ import pytensor.tensor as pt
 from pytensor.graph import Variable
 
 from pymc_mogp.backends.evaluate import is_constant
+from pymc_mogp.models.coords import is_count, labelled_dims
 from pymc_mogp.models.data import Data
 from pymc_mogp.models.means import Mean
 from pymc_mogp.models.noise import Noise
-from pymc_mogp.models.process import Process
+from pymc_mogp.models.process import Process, validity
 from pymc_mogp.solvers.choice import Choice, Request, choose
 from pymc_mogp.structure.layout import Layout
 from pymc_mogp.structure.system import System, output_of
@@ -40,7 +41,12 @@ def add_latent(
     if any(term.white for term in terms):
         nugget = system.variances[output_of(rows)] + system.extra(rows)
         values += pt.sqrt(nugget + np.float64(1e-300)) * normals((rows.shape[0],), "white")
-    length = data.X.type.shape[0] if is_constant(data.X) and data.X.type.shape[0] else data.X.shape[0]
+    if not is_constant(valid := validity(system)):
+        values += pt.switch(pt.eq(valid, 0.0), 0.0, np.nan)
+    model, length = pm.modelcontext(None), data.shape[0] if is_constant(data.X) else data.X.shape[0]
+    if dims is None and form.wide and is_constant(data.X) and not is_count(data.labels):
+        dims = labelled_dims(name, data.labels, model)
+        model.add_coord(dims[0], range(length))
     f = pm.Deterministic(name, values.reshape(form.shape(length)), dims=dims)
 
     # Conditioning on f treats its jitter as noise.

@@ -83,7 +83,11 @@ class Mean:
         """A `Linear` mean may be declared over the stacked columns, as with stock classes."""
         if type(function) is not stock.Linear:
             return False
-        count, d = int(np.prod(shape_of(as_float(function.A)))), self.form.columns
-        if count not in (d, d + 1):
-            raise ValueError(f"A Linear mean has {count} coefficients, but `X` has {d} input column(s).")
+        shape, d = shape_of(as_float(function.A)), self.form.columns
+        count = int(np.prod(shape))
+        if count not in (d, d + self.form.indexed) or shape[1:] not in ((), (1,)):
+            raise ValueError(
+                f"A Linear mean has coefficients of shape {shape}, but `X` has {d} input column(s). "
+                "For a slope of its own, give each output a `Linear` in a list."
+            )
         return count == d + 1

@@ -27,6 +27,12 @@ class Noise:
     terms: list[Term] = field(default_factory=list)
 
 
+def check_jitter(jitter: float) -> None:
+    """Raise unless `jitter` can be a variance."""
+    if not 0 <= jitter < np.inf:
+        raise ValueError(f"`jitter` must be finite and not negative, not {jitter}.")
+
+
 def standard_deviations(noise: Any, outputs: int) -> Variable:
     """Return `noise`, checked, as a tensor of shape ``(p,)``."""
     try:

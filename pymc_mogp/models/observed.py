@@ -2,12 +2,12 @@
 
 from typing import Any
 
-import numpy as np
 import pymc as pm
 import xarray as xr
 
-from pymc_mogp.models.coords import is_count, read_labels
+from pymc_mogp.models.coords import declared_outputs, is_count, read_labels
 from pymc_mogp.models.leave_out import LeaveOut
+from pymc_mogp.models.noise import check_jitter
 from pymc_mogp.models.predictive import Predictive
 
 
@@ -64,11 +64,10 @@ class Observed(Predictive):
             )
         if model.name_for(name) in model.named_vars:
             raise ValueError(f"Variable name {name} already exists.")
-        if not 0 <= jitter < np.inf:
-            raise ValueError(f"`jitter` must be finite and not negative, not {jitter}.")
+        check_jitter(jitter)
         return model
 
     def _labels_in(self, model: pm.Model) -> tuple:
         """Outputs that are only counted take the labels of the model's own ``output`` coordinate."""
-        known = model.coords.get("output") or ()
+        known = declared_outputs(model)
         return read_labels(known) if is_count(self.labels) and len(known) == self.num_outputs else self.labels

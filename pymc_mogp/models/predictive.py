@@ -14,6 +14,8 @@ from pytensor.graph import Variable
 from pymc_mogp.backends.evaluate import At
 from pymc_mogp.backends.progress import track
 from pymc_mogp.models import mixture
+from pymc_mogp.models.coords import is_count, labelled_dims, read_dims
+from pymc_mogp.models.noise import check_jitter
 from pymc_mogp.models.trace import Draws, at_point, hyperparameters
 from pymc_mogp.models.variables import Bind, Law, register
 from pymc_mogp.solvers.base import Wanted, reserve
@@ -114,8 +116,13 @@ class Predictive(ABC):
         TensorVariable
             ``(M,)`` in stacked form, ``(m, p)`` in wide form.
         """
-        query = self.query(pred_noise, component)
-        return register(name, _Conditional(query, query.form.read(Xnew, "Xnew")[0], jitter, self.review), **kwargs)
+        query, model = self.query(pred_noise, component), pm.modelcontext(kwargs.get("model"))
+        X, values = query.form.read(Xnew, "Xnew")
+        check_jitter(jitter or 0.0)
+        dims = read_dims(name, query.form.shape(len(values)), self.labels, model, kwargs)
+        if dims is None and query.form.wide and not is_count(self.labels):
+            dims = labelled_dims(name, self.labels, model)
+        return register(name, _Conditional(query, X, jitter, self.review), dims=dims, **kwargs)
 
     def predict(
         self,

@@ -54,16 +54,18 @@ class Bartlett(Transform):
         else:
             A = pt.linalg.solve_triangular(pt.linalg.cholesky(top @ top.T), top @ M.T, lower=True).T
         entries = A[self.rows, self.columns]
-        return pt.specify_shape(pt.switch(self.diagonal, pt.log(abs(entries)), entries), len(self.rows))
+        return pt.specify_shape(
+            pt.switch(self.diagonal, pt.log(abs(entries)), entries).astype(value.dtype), len(self.rows)
+        )
 
     def backward(self, value: Variable, *inputs: Variable) -> Variable:
         entry = np.zeros((len(self.basis), self.rank), int)
         entry[self.rows, self.columns] = np.arange(len(self.rows))
         entries = pt.exp(value * self.diagonal) * self.diagonal + value * ~self.diagonal
-        return pt.dot(self.basis, entries[entry] * np.tri(*entry.shape))
+        return pt.dot(self.basis, entries[entry] * np.tri(*entry.shape)).astype(value.dtype)
 
     def log_jac_det(self, value: Variable, *inputs: Variable) -> Variable:
-        return pt.sum(value * (self.diagonal * (self.rank - self.columns)))
+        return pt.sum(value * (self.diagonal * (self.rank - self.columns))).astype(value.dtype)
 
 
 def loadings(name: str, spread: np.ndarray, moments: np.ndarray, rank: int, dim: str) -> Variable:

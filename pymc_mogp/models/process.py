@@ -8,18 +8,25 @@ import pytensor.tensor as pt
 from pytensor.graph import Variable
 
 from pymc_mogp.backends.derived import Memo
-from pymc_mogp.backends.evaluate import At, current_value
+from pymc_mogp.backends.evaluate import At, current_value, roots
 from pymc_mogp.models.data import Data
 from pymc_mogp.models.means import Mean
 from pymc_mogp.models.noise import Noise
 from pymc_mogp.models.variables import Bind, Law
 from pymc_mogp.solvers.base import Solver, draw_noise
 from pymc_mogp.solvers.choice import Request, choose
+from pymc_mogp.structure.arrays import keep_unmasked
 from pymc_mogp.structure.layout import Layout
 from pymc_mogp.structure.matrices import log_indicator
 from pymc_mogp.structure.points import arrange
 from pymc_mogp.structure.system import System, covariance
 from pymc_mogp.structure.terms import Term
+
+
+def validity(system: System) -> Variable:
+    """Return 0 where every matrix among the outputs is a covariance, and else −inf."""
+    matrices = [term.B for term in system.terms] + [system.noise_cov]
+    return log_indicator([matrix for matrix in dict.fromkeys(matrices) if matrix is not None])
 
 
 class State(NamedTuple):
@@ -53,13 +60,15 @@ class Process(Law):
             covariance(groups, row),
         ]
         self.graphs += [data.yerr] if known else []
+        self.validity = validity(self.system)
         self._prepare, self._cells = Memo(self._solver), Memo(self._all_cells)
 
-    @property
-    def validity(self) -> Variable:
-        """0 where every matrix among the outputs is a covariance, and else −inf."""
-        matrices = [term.B for term in self.system.terms] + [self.system.noise_cov]
-        return log_indicator([matrix for matrix in dict.fromkeys(matrices) if matrix is not None])
+    def require_valid(self, at: At) -> None:
+        """Raise unless every matrix among the outputs is a covariance."""
+        if at.value(self.validity) != 0:
+            raise ValueError(
+                "`B` or `noise_cov` is not symmetric and positive semi-definite at these parameter values."
+            )
 
     def tensors(self, y: Variable, bind: Bind = lambda graph: graph) -> list[Variable]:
         """Return the bound `X`, then `y`, then any bound `yerr`."""
@@ -67,7 +76,10 @@ class Process(Law):
 
     def layout(self, y: Variable, bind: Bind) -> Layout:
         """Return the points for the bound data, with `y` in place of the observed values."""
-        tensors = self.tensors(y, bind)
+        latent = current_value(self.data.y) is None  # and so without gaps, even where it is NaN
+        tensors = self.tensors(pt.zeros(self.form.shape(bind(self.X).shape[0])) if latent else y, bind)
+        for data in roots(tensors):
+            keep_unmasked(data)  # a copied model has containers of its own
         X, values, *errors = map(current_value, tensors)
         if X is None:
             raise ValueError("`X` must be an array or `pm.Data`; it may not depend on random variables.")
@@ -88,6 +100,7 @@ class Process(Law):
 
     def state(self, at: At) -> State:
         """Return the solver and the numbers that it conditions on."""
+        self.require_valid(at)
         y, errors = at.value(self.data.y), [] if self.data.yerr is None else [at.value(self.data.yerr)]
         solver, rows = self._prepare(at.value(self.X), np.where(np.isfinite(y), 0.0, y), *errors)
         cell = solver.points.cell

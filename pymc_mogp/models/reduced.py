@@ -123,6 +123,7 @@ class ReducedProcess(Process):
                 raise ValueError("Leave-one-out needs every value, and this GP holds only sums. Fit a part in memory.")
             return super(ReducedProcess, self).state(at)[1:]
 
+        self.require_valid(at)
         tensors = self.tensors(self.data.y)
         fixed = all(map(is_constant, tensors))
         totals = self._fixed_totals if fixed else self._totals(*map(at.value, tensors))

@@ -35,7 +35,7 @@ def at_point(evaluator: Evaluator, point: Mapping[Any, Any] | None, model: pm.Mo
         if len(draws := Draws(evaluator, point)) > 1:
             raise ValueError(f"`point` holds {len(draws):,} draws: use `predict_posterior`, or select one.")
         return draws[0]
-    given = dict(point or {})
+    given, model = dict(point or {}), model and model.root
     for variable in evaluator.inputs:
         if variable.name not in given and model is not None and variable in model.rvs_to_values:
             [graph] = model.replace_rvs_by_values([variable])
@@ -55,10 +55,9 @@ class Draws:
         if not isinstance(idata, xr.Dataset):
             raise TypeError(f"`idata` must be a trace from `pm.sample`, not a {type(idata).__name__}.")
         _require([v.name for v in evaluator.inputs if v.name not in idata], "The posterior")
-        self.evaluator, self.dims = (
-            evaluator,
-            [dim for dim in ("chain", "draw", "sample") if dim in idata.dims],
-        )
+        self.evaluator, self.dims = evaluator, [dim for dim in ("chain", "draw") if dim in idata.dims]
+        if not self.dims and "sample" in idata.dims and "draw" in idata["sample"].coords:  # as from `az.extract`
+            self.dims = ["sample"]
         self.coords = {dim: idata[dim].to_numpy() for dim in self.dims}
         self.shape = tuple(idata.sizes[dim] for dim in self.dims)
         if not len(self):

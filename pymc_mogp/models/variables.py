@@ -12,7 +12,7 @@ from pymc.logprob.abstract import _logprob
 from pymc.pytensorf import normalize_rng_param
 from pytensor.graph import Variable, graph_replace
 
-from pymc_mogp.backends.evaluate import At, Evaluator, current_value, is_constant, roots
+from pymc_mogp.backends.evaluate import At, Evaluator, current_value, is_constant, is_random, roots
 from pymc_mogp.backends.ops import Call, Result
 
 Bind = Callable[[Variable], Variable]
@@ -90,6 +90,12 @@ def register(name: str, law: Law, observed: Variable | None = None, **kwargs: An
     """Add a variable with the distribution `law` to the present model. `kwargs` are PyMC's, such as `dims`."""
     model = pm.modelcontext(kwargs.pop("model", None))
     originals = roots(law.graphs, set(model.named_vars.values()))
+    for variable in originals:
+        if is_random(variable) and variable.name and model.root.named_vars.get(variable.name) is not variable:
+            raise ValueError(
+                f"The GP depends on `{variable.name}` of another model. A copy, as from `pm.do`, has variables of "
+                "its own: call this in the model in which the GP was made, before copying it."
+            )
     rng, inputs = normalize_rng_param(kwargs.pop("rng", None)), [variable.type() for variable in originals]
     inner_rng = rng.type()
     next_rng, uniform = pt.random.uniform(rng=inner_rng, return_next_rng=True)
@@ -101,19 +107,4 @@ def register(name: str, law: Law, observed: Variable | None = None, **kwargs: An
     signature = ",".join(["[rng]", *(axes(k, x) for k, x in enumerate(inputs, 1))]) + "->[rng]," + axes(0, draw)
     op = GaussianProcessRV([inner_rng, *inputs], [next_rng, draw], extended_signature=signature)
     op.law, op.originals = law, originals
-    dims = check_labels(name, (len(current_value(law.X)), *law.trailing), model, kwargs)  # type: ignore[arg-type]
-    return model.register_rv(op(rng, *originals), name, observed=observed, dims=dims, **kwargs)
-
-
-def check_labels(name: str, shape: tuple[int, ...], model: pm.Model, kwargs: dict[str, Any]) -> tuple | None:
-    """Take `dims` and `shape` out of `kwargs`, check that they fit `shape`, and return `dims`."""
-    dims, stated = kwargs.pop("dims", None), kwargs.pop("shape", None)
-    dims = None if dims is None else (dims,) if isinstance(dims, str) else tuple(dims)
-    if stated is not None and tuple(np.atleast_1d(current_value(pt.as_tensor(stated)))) != shape:
-        raise ValueError(f"`{name}` has shape {shape}, not the {stated} given as `shape`.")
-    if dims is not None:
-        lengths = [model.dim_lengths.get(dim) for dim in dims]
-        found = [n if length is None else current_value(length) for n, length in zip(shape, lengths, strict=False)]
-        if len(dims) != len(shape) or any(a is not None and a != b for a, b in zip(found, shape, strict=True)):
-            raise ValueError(f"`{name}` has shape {shape}, which its dims {dims} do not match.")
-    return dims
+    return model.register_rv(op(rng, *originals), name, observed=observed, **kwargs)

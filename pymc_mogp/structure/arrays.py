@@ -37,16 +37,17 @@ def as_data(values: Any, name: str) -> tuple[Variable, np.ndarray]:
     if not isinstance(values, Variable):
         array = as_numbers(values, name)
         return pt.constant(array), array
-    if isinstance(values, SharedVariable):
-        _keep_unmasked(values)
+    keep_unmasked(values)
     value = current_value(values)
     if value is None:
         raise ValueError(f"`{name}` must be an array or `pm.Data`; it may not depend on random variables.")
     return values.astype("float64"), value.astype(float)
 
 
-def _keep_unmasked(data: SharedVariable) -> None:
-    """Have `data` store NaN where ``pm.set_data`` passes a masked array, which Numba cannot take."""
+def keep_unmasked(data: Variable) -> None:
+    """Have a ``pm.Data`` store NaN where ``pm.set_data`` passes a masked array, which Numba cannot take."""
+    if not isinstance(data, SharedVariable):
+        return
 
     def set_value(value: Any, borrow: bool = False) -> None:
         plain = as_numbers(value, str(data.name)) if np.ma.isMaskedArray(value) else value

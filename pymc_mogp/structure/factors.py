@@ -12,6 +12,7 @@ from pytensor.graph import Variable
 
 from pymc_mogp.cov import Matern72, Matern92
 from pymc_mogp.cov.stacked import Stacked, as_float
+from pymc_mogp.structure.arrays import shape_of
 
 _BY_DISTANCE = (cov.Matern12, cov.Matern32, cov.Matern52, Matern72, Matern92, cov.Exponential, cov.Cosine)
 
@@ -40,12 +41,10 @@ def _is_stationary(kernel: Any) -> bool:
 def _each(value: Any, count: int, kernel: Any, name: str) -> list[Variable]:
     """Return one scalar for each of `count` columns."""
     tensor = as_float(value)
-    if all(length == 1 for length in tensor.type.shape):
-        return [tensor.squeeze()] * count
-    if tensor.ndim > 1 or tensor.type.shape[0] not in (None, count):
-        raise ValueError(
-            f"{type(kernel).__name__} reads {count} column(s), but its `{name}` has shape {tensor.type.shape}."
-        )
+    if all(length == 1 for length in shape_of(tensor)):
+        return [tensor.reshape(()) if tensor.ndim else tensor] * count
+    if (shape := shape_of(tensor)) != (count,):
+        raise ValueError(f"{type(kernel).__name__} reads {count} column(s), but its `{name}` has shape {shape}.")
     return [pt.specify_shape(tensor, count)[k] for k in range(count)]
 
 
@@ -69,7 +68,7 @@ def _from_lags(kernel: Any, lags: list[Variable]) -> Variable:
     else:  # the lags' part is constant, and is computed once
         total = sum((lag**2 for lag in lags[1:]), lags[0] ** 2)
         squared = total * scales[0] ** -2
-        distance = (abs(lags[0]) if len(lags) == 1 else pt.sqrt(total)) * abs(scales[0]) ** -1
+        distance = (abs(lags[0]) if len(lags) == 1 else pt.sqrt(total + np.float64(1e-300))) * abs(scales[0]) ** -1
     if type(kernel) in _BY_DISTANCE:
         return kernel.full_from_distance(distance)
     return kernel.full_from_distance(squared, squared=True)

@@ -56,8 +56,8 @@ class Form:
     def split(self, X: np.ndarray, name: str) -> tuple[np.ndarray, np.ndarray]:
         """Check `X`. Return its inputs, ``(n, d)``, and the output of each cell."""
         if X.ndim != 2 or X.shape[1] != self.columns + self.indexed:
-            index = " and the output index (see `build_XY`)" if self.indexed else ", with no output index"
-            raise ValueError(f"`{name}` must have {self.columns} input column(s){index}; its shape is {X.shape}.")
+            more = " and the output index (see `build_XY`)" if self.indexed else ", with no output index"
+            raise ValueError(f"`{name}` must have {self.columns} input column(s){more}; its shape is {X.shape}.")
         if not len(X):
             raise ValueError(f"`{name}` has no rows.")
         if self.indexed:

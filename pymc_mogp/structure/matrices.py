@@ -36,7 +36,7 @@ def checked_covariance(matrix: Any, size: int, name: str) -> Variable:
     if np.linalg.eigvalsh(correlation)[0] < -_TOLERANCE:
         lowest = np.linalg.eigvalsh(value)[0]
         raise ValueError(f"{name} must be positive semi-definite, but has the eigenvalue {lowest:.3g}.")
-    return tensor
+    return pt.specify_shape(tensor, (size, size))
 
 
 def _log_indicator() -> Callable:

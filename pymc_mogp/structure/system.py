@@ -10,7 +10,9 @@ import pytensor.tensor as pt
 from pytensor.graph import Variable
 from pytensor.graph.basic import equal_computations
 
-from pymc_mogp.backends.evaluate import At, current_value, is_constant
+from pymc_mogp.backends.evaluate import At, current_value, roots
+from pymc_mogp.backends.interpret import interpreted
+from pymc_mogp.structure.arrays import shape_of
 from pymc_mogp.structure.factors import Factor
 from pymc_mogp.structure.points import Points
 from pymc_mogp.structure.terms import Term
@@ -49,6 +51,11 @@ class Group:
     def stationary(self) -> bool:
         """Whether `of_lags` applies."""
         return self.delays is None and all(factor.stationary for factor in self.factors)
+
+    @cached_property
+    def scale(self) -> Variable:
+        """The sum of the terms' scales, which is ``k`` at lag zero if the group is `stationary`."""
+        return reduce(add, (term.scale for term in self.terms))
 
     @cached_property
     def per_row(self) -> bool:
@@ -148,14 +155,16 @@ class System:
             self._selected[key] = [g if t == g.terms else Group(g.B, g.delays, t) for g, t in parts if t]
         return self._selected[key]
 
-    @property
+    @cached_property
     def noise_is_singular(self) -> bool:
-        """Whether the noise is a constant that has no inverse."""
-        if not is_constant(self.noise):
+        """Whether the noise has no inverse, whatever its parameters. One arbitrary value of them tells."""
+        rng, free = np.random.default_rng(0), [x for x in roots([self.noise]) if current_value(x) is None]
+        values = [np.asarray(rng.uniform(0.2, 0.8, shape_of(x)), x.dtype) for x in free]
+        noise = interpreted(free, self.noise)(*values)
+        scale = np.sqrt(np.abs(noise.diagonal())) + 1e-150
+        if not np.isfinite(noise).all():
             return False
-        noise = np.asarray(current_value(self.noise))
-        scale = np.sqrt(noise.diagonal()) + 1e-150
-        return bool(np.linalg.eigvalsh(noise / scale / scale[:, None])[0] < 1e-6)
+        return bool(np.linalg.svdvals(noise / scale / scale[:, None])[-1] < (1e-12 if free else 1e-6))
 
     def extra(self, rows: Variable) -> Variable:
         """Return the variance at `rows` of the white terms that are not in `variances`."""
@@ -203,4 +212,8 @@ def covariance_at(at: At, groups: Sequence[Group], a: Points, b: Points | None =
 
 def variance_at(at: At, groups: Sequence[Group], points: Points) -> np.ndarray:
     """Evaluate `variance` at points."""
-    return at(variance, tuple(groups), points.rows)
+    total = np.zeros(len(points))
+    for group in groups:
+        own = at.value(group.scale) if group.stationary else at(group.variance, points.rows)
+        total += own * at.value(group.B).diagonal()[points.output]
+    return total

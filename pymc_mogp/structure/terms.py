@@ -11,8 +11,8 @@ import pytensor.tensor as pt
 from pymc.gp import cov
 from pytensor.graph import Variable
 
-from pymc_mogp.backends.evaluate import current_value
 from pymc_mogp.cov.stacked import Stacked, as_float
+from pymc_mogp.structure.arrays import shape_of
 from pymc_mogp.structure.factors import Factor, inherits
 from pymc_mogp.structure.form import Form
 from pymc_mogp.structure.matrices import checked_covariance
@@ -155,8 +155,7 @@ def reads_index(kernel: Any, form: Form) -> ValueError:
 def _scalar(value: Any, name: str) -> Variable:
     tensor = as_float(value)
     if tensor.ndim:
-        known = current_value(tensor)
-        shape = tensor.type.shape if known is None else known.shape
+        shape = shape_of(tensor)
         if any(length != 1 for length in shape):
             raise ValueError(
                 f"{name} must be a scalar, not of shape {shape}. Scale outputs through `B`, give noise per "

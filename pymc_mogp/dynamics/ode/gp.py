@@ -16,13 +16,13 @@ from pymc_mogp.dynamics.ode.forecast import Forecast
 from pymc_mogp.dynamics.ode.problem import Problem
 from pymc_mogp.dynamics.ode.process import Trajectory
 from pymc_mogp.dynamics.ode.start import find_start
-from pymc_mogp.models.coords import is_count, read_labels
+from pymc_mogp.models.coords import in_order, is_count, read_dims, read_labels
 from pymc_mogp.models.data import Declared, read_observed
 from pymc_mogp.models.means import per_output
 from pymc_mogp.models.noise import default_noise, standard_deviations
 from pymc_mogp.models.observed import Observed
 from pymc_mogp.models.predictive import Query
-from pymc_mogp.models.variables import check_labels, register
+from pymc_mogp.models.variables import register
 from pymc_mogp.structure.units import Units
 
 _LARGEST = 200  # numbers in the state: a step costs their square for each output
@@ -125,12 +125,16 @@ class ODEGP(Observed):
         if data.form.columns != 1:
             raise ValueError(f"`t` must be one column of times, not {data.form.columns}.")
         self._problem.grid(data.points)
-        kwargs["dims"] = check_labels(name, data.form.shape(len(current_value(data.X))), model, kwargs)  # type: ignore[arg-type]
+        kwargs["dims"] = read_dims(name, data.shape, data.labels, model, kwargs)
         if noise is None and yerr is None:
             values = np.ravel(current_value(data.y))[data.points.cell]  # type: ignore[arg-type]
             variances = default_noise(name, Units.measure(data.labels, data.points, values, True)).variances
         else:
-            variances = pt.zeros(p, "float64") if noise is None else standard_deviations(noise, p) ** 2
+            variances = (
+                pt.zeros(p, "float64")
+                if noise is None
+                else standard_deviations(in_order(noise, data.labels, "noise"), p) ** 2
+            )
         process = Trajectory(self._problem, data, variances)
         variable = register(name, process, data.y, **kwargs)
         self.model, self.labels, self._process, self._name = model, data.labels, process, variable.name

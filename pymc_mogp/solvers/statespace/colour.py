@@ -8,6 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from pymc_mogp.backends.native import inner
+from pymc_mogp.solvers.latent import RESIZED
 from pymc_mogp.solvers.statespace.adjoint import backward
 from pymc_mogp.solvers.statespace.atoms import Atom
 from pymc_mogp.solvers.statespace.filter import forward
@@ -28,6 +29,8 @@ def colour(atoms: tuple[Atom, ...], jitter: float) -> Callable:
     area, filled, length = D * (D + 1), len(pattern(atoms).entries), 256
 
     def apply_filter(weights: np.ndarray, rates: np.ndarray, Z: np.ndarray, steps: np.ndarray) -> tuple:
+        if Z.shape[1] != len(steps):
+            raise ValueError(RESIZED)
         n, F, shared = len(steps), np.empty(Z.shape), _series(weights, first, steps, jitter)
         history = (
             np.empty(length * area),

@@ -1,6 +1,7 @@
 """Conditional moments and leave-out precisions from the smoother."""
 
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -86,7 +87,7 @@ class _Blocks:
         if width > 1:
             change = (rank[:-1] > 0).astype(np.int64)
             change[places.min(axis=1)] = 1 - (places < length).sum(axis=1)
-            held = np.cumsum(change[::-1]).max()
+            held = int(np.cumsum(change[::-1]).max())
         self.labels = block, rank, row, np.array([count * width, width, held])
 
     def unpack(self, seconds: np.ndarray) -> np.ndarray:
@@ -130,7 +131,8 @@ class RotatedSmoothed(Conditioned):
             return alpha, (np.array(inverses)[:, :, 0, 0].T @ self.Pt**2)[site, output][..., None]
         step, row = np.where(members < 0, 0, site - site[:, :1]), np.arange(len(members))[:, None, None]
         parts = zip(self.Pt[:, output], inverses, strict=True)
-        return alpha, sum(q[:, :, None] * q[:, None] * c[row, step[:, :, None], step[:, None]] for q, c in parts)
+        blocks = (q[:, :, None] * q[:, None] * c[row, step[:, :, None], step[:, None]] for q, c in parts)
+        return alpha, reduce(np.add, blocks)
 
 
 def _single_output(inputs: np.ndarray, position: np.ndarray) -> Points:
