@@ -223,6 +223,21 @@ def test_loo_has_a_term_for_each_value_and_can_be_compared(sampled, result):
     ]
 
 
+def test_an_interrupted_run_keeps_its_draws(result, sampled, monkeypatch):
+    def interrupted(lengths):
+        posterior = sampled.idata["posterior"].to_dataset()
+        idata = sampled.idata.copy()
+        idata["posterior"] = posterior.where(posterior.draw < xr.DataArray(lengths, dims="chain"))
+        monkeypatch.setattr(pm, "sample", lambda **_: idata)
+        return sampling.sample(result.gp, result.idata, False, {})
+
+    expected = sampled.idata["posterior"].to_dataset().isel(chain=[0, 2], draw=slice(700))
+    xr.testing.assert_equal(interrupted([1000, 20, 700, 0])["posterior"].to_dataset(), expected)
+    with pytest.raises(KeyboardInterrupt):
+        interrupted([0, 0, 0, 0])
+
+
+@pytest.mark.slow
 def test_a_short_run_warns_that_it_has_not_converged():
     with pytest.warns(UserWarning, match="NOT converged"):
         result = quick(FRAME, method="nuts", draws=10, tune=10, chains=2, random_seed=0)
@@ -230,12 +245,12 @@ def test_a_short_run_warns_that_it_has_not_converged():
 
 
 @pytest.mark.parametrize(("options", "cores", "threads"), [({}, 4, 2), ({"chains": 16}, 8, 1), ({"cores": 2}, 2, 4)])
-def test_chains_and_threads_share_the_cores(result, monkeypatch, options, cores, threads):
+def test_chains_and_threads_share_the_cores(result, sampled, monkeypatch, options, cores, threads):
     seen = {}
 
     def sample(**arguments):
         seen.update(arguments, threads={pool["num_threads"] for pool in threadpool_info()})
-        return result.idata
+        return sampled.idata.copy()
 
     monkeypatch.setattr(sampling.numba.config, "NUMBA_DEFAULT_NUM_THREADS", 8)
     monkeypatch.setattr(pm, "sample", sample)

@@ -36,7 +36,7 @@ def saved(result, tmp_path):
     return loaded
 
 
-@pytest.mark.parametrize("solver", [Hilbert(), Inducing(60)], ids=repr)
+@pytest.mark.parametrize("solver", [pytest.param(Hilbert(), marks=pytest.mark.slow), Inducing(60)], ids=repr)
 def test_an_approximation_agrees_with_the_exact_fit_and_is_saved(exact, solver, tmp_path):
     result = quick(FRAME, kernel="matern52", solver=solver, **LONG)
     assert result.gp.solver == "lowrank" and "check passed" in repr(result)
@@ -52,12 +52,14 @@ def test_a_coarse_basis_is_reported():
     assert "check FAILED" in repr(result)
 
 
+@pytest.mark.slow
 def test_too_many_values_are_approximated_and_checked():
     result = fit(scattered(30_000), **LONG, method="map", progressbar=False)
     assert "Hilbert(" in repr(result) and "check passed" in repr(result) and "30,000 values" in repr(result)
     assert np.abs(result.predict(NEW)["mean"] - truth(NEW)).max() < 0.04
 
 
+@pytest.mark.slow
 def test_many_inputs_take_inducing_points(monkeypatch):
     monkeypatch.setattr(approximate, "_EXACT", 0.0)
     frame = FRAME.assign(u=FRAME.x.to_numpy()[::-1], v=FRAME.y.to_numpy()[::-1])

@@ -67,6 +67,7 @@ def test_other_tables_survive(frame, arguments, tmp_path):
     assert "by" in arguments or list(loaded.predict().output.to_numpy()) == list(frame.columns[1:])
 
 
+@pytest.mark.slow
 def test_a_new_process_predicts_the_same(result, path):
     code = "import sys, pymc_mogp; print(pymc_mogp.load(sys.argv[1]).predict()['upper'].to_numpy().tolist())"
     printed = subprocess.run([sys.executable, "-c", code, path], capture_output=True, check=True).stdout

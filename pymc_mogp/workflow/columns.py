@@ -67,9 +67,10 @@ def typed(values: pd.Series) -> pd.Series:
     if kind in ("period", "timedelta", "timedelta64"):
         return typed(pd.Series(pd.array(list(values)), values.index, name=values.name))
     rule = "must hold numbers or dates, not text. Convert it with `pd.to_numeric` or `pd.to_datetime`"
-    text = present.map(lambda value: isinstance(value, str))
-    refuse(text & pd.to_numeric(present.where(text), errors="coerce").isna(), present, f"it {rule}")
-    refuse(text, present, f"it {rule}")
+    text = present[present.map(lambda value: isinstance(value, str))]
+    undated = pd.to_datetime(text, errors="coerce", format="ISO8601", utc=True).isna()
+    refuse(undated & pd.to_numeric(text, errors="coerce").isna(), text, f"it {rule}")  # what kept it from parsing
+    refuse(text.notna(), text, f"it {rule}")
     raise ValueError(f"Column {values.name!r} must hold only numbers or only dates, but its values are {kind}.")
 
 

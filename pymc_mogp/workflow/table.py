@@ -1,5 +1,6 @@
 """Wide and long tables, read into stacked arrays. A `Schema` reads any part of a table on its own."""
 
+import unicodedata
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -63,6 +64,17 @@ def _factorize(names: pd.Series) -> tuple[np.ndarray, list[Label]]:
     return codes, [as_label(label) for label in distinct]
 
 
+def _refuse_lookalikes(labels: tuple[Label, ...], by: Label) -> None:
+    """Labels that read the same are most likely one output, which would be split in silence."""
+    seen: dict[str, Label] = {}
+    for label in labels:
+        if (other := seen.setdefault(unicodedata.normalize("NFKC", str(label)).strip(), label)) != label:
+            raise ValueError(
+                f"Column {by!r} holds both {other!a} and {label!a}. Rename one, or merge them with "
+                "`.astype(str).str.strip().str.normalize('NFKC')`."
+            )
+
+
 @dataclass(frozen=True)
 class Schema:
     """All that is needed to turn rows of a table into the numbers of a model."""
@@ -91,6 +103,8 @@ class Schema:
         alike = zip(*(part.axes for part in parts), strict=True)
         axes = tuple(min(same, key=lambda axis: 0 if axis.origin is None else axis.origin.value) for same in alike)
         labels = in_order(label for part in parts for label in part.labels)
+        if first.roles.by is not None:
+            _refuse_lookalikes(labels, first.roles.by)
         return replace(first, axes=axes, labels=first.labels if first.roles.by is None else labels)
 
     def inputs(self, frame: pd.DataFrame) -> np.ndarray:
