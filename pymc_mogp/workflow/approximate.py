@@ -47,7 +47,7 @@ def optimise_approximately(
 ) -> Candidate:
     """Climb from `point` with an approximation, and refine that until it passes its check or the budget ends."""
     probe = recipe.build(table.sample, Inducing(_FEWEST) if inducing else Hilbert(4, 1.2))
-    check = probe.check_approximation(point)
+    check: Any = probe.check_approximation(point)
     request = _affordable(table, recipe, Inducing(_FEWEST) if inducing and check.ok else check.enough)
     for _ in range(_ROUNDS):
         best = optimise(table, recipe, request, point, tick)

@@ -88,8 +88,10 @@ def fit(
     recipe = Recipe.for_table(table if along_time else table.sample, kernels or (), period)
     with _progress(table.schema, progressbar) as step:
         best, how = _optimum(table, recipe, solver, step)
+    if best.height == -np.inf:
+        raise ValueError("The model has no finite density on these data. Rescale any values beyond 1e±100.")
     gp, idata = best.gp, as_trace(best.gp.model, best.point)
-    record = {"method": method, "progressbar": bool(progressbar), "kernel": how}
+    record: dict[str, Any] = {"method": method, "progressbar": bool(progressbar), "kernel": how}
     if method == "nuts":
         idata = sample(gp, idata, progressbar, kwargs)
         record |= convergence(idata)

@@ -109,7 +109,7 @@ class Posterior:
         if form.indexed:
             X = np.column_stack([np.repeat(inputs, p, axis=0), np.tile(np.arange(p), len(inputs))])[:, form.order]
         chunks = self.gp.posterior_moments(thin(self.idata, draws), X, pred_noise, component, progressbar)
-        parts = [_summarise(*moments, prob, self.log and component is None) for moments in chunks]
+        parts = [_summarise(means, variances, prob, self.log and component is None) for means, variances in chunks]
         return dict(zip(SUMMARIES, np.concatenate(parts, axis=1).reshape(len(SUMMARIES), -1, p), strict=True))
 
     def correlation(self, component: int | None, prob: float) -> xr.Dataset:

@@ -106,7 +106,7 @@ class FitResult:
             has a row for each row and output or, if `frame` has the `by` column, just one for each row.
         """
         schema = self._table.schema
-        arguments = {
+        arguments: dict[str, Any] = {
             "pred_noise": pred_noise and component is None,
             "component": component,
             "prob": prob,
@@ -179,7 +179,9 @@ class FitResult:
     def summary(self, **kwargs: Any) -> pd.DataFrame:
         """Return ``az.summary`` of the length scales, the scales of the terms and the noise. See also ``repr``."""
         posterior = self.idata["posterior"].to_dataset()
-        kwargs.setdefault("var_names", [name for name in posterior if not name.endswith(("_partial", "_B", "_corr"))])
+        kwargs.setdefault(
+            "var_names", [name for name in posterior if not str(name).endswith(("_partial", "_B", "_corr"))]
+        )
         if self._record["method"] == "nuts":
             return azs.summary(posterior, **kwargs)
         return azs.summary(posterior, **{"kind": "stats"} | kwargs)[["mean"]].rename(columns={"mean": "optimum"})

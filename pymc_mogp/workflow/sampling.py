@@ -14,10 +14,8 @@ from pymc.model.transform.conditioning import change_value_transforms
 from pytensor.graph import Variable
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from pymc_mogp.models.coregion import LCM
-
-_USUAL = {"chains": 4, "tune": 300, "draws": 1000}
-_FRUGAL = {"chains": 2, "tune": 200, "draws": 1500}  # spends less on warm-up
+_USUAL: dict[str, Any] = {"chains": 4, "tune": 300, "draws": 1000}
+_FRUGAL: dict[str, Any] = {"chains": 2, "tune": 200, "draws": 1500}  # spends less on warm-up
 _CHEAP = 0.01  # seconds a gradient
 
 
@@ -55,12 +53,12 @@ class Softplus(Transform):
         return np.log(self.knee) - pt.softplus(-value)
 
 
-def sample(gp: LCM, optimum: xr.DataTree, progressbar: bool, options: dict[str, Any]) -> xr.DataTree:
+def sample(gp: Any, optimum: xr.DataTree, progressbar: bool, options: dict[str, Any]) -> xr.DataTree:
     """Return ``pm.sample(**options)``. Each chain gets its share of the cores for its BLAS threads."""
     start = {variable.name: optimum["posterior"][variable.name].to_numpy()[0, 0] for variable in gp.model.free_RVs}
     model = change_value_transforms(gp.model, {"y_noise": Softplus(start["y_noise"] / 3)})
     available, size = numba.config.NUMBA_DEFAULT_NUM_THREADS, _USUAL if gp.choice.solver.cost() < _CHEAP else _FRUGAL
-    options = size | {"initvals": start, "quiet": not progressbar} | options
+    options = {**size, "initvals": start, "quiet": not progressbar, **options}
     options["cores"] = min(options.get("cores") or available, options["chains"])
     theirs = {"init", "trace", "callback"} & set(options) or options.get("backend") == "c"
     if options.setdefault("nuts_sampler", "pymc" if theirs else "nutpie") == "nutpie":

@@ -35,7 +35,7 @@ def plot_correlation(
     mean, lower, upper = (summary[name].to_numpy()[1:, :-1] for name in ("mean", "lower", "upper"))
     side = np.clip(0.72 * n + 1.5, 3.2, 14)
     [ax] = canvas.panels(ax, 1, 1, (side + 1, side - 0.5))
-    image = ax.imshow(np.where(np.tri(n, dtype=bool), mean, np.nan), cmap="RdBu_r", vmin=-1, vmax=1)
+    image = ax.imshow(np.where(np.tri(n, dtype=bool), mean, np.nan), cmap="RdBu_r", vmin=-1, vmax=1, aspect="auto")
     ax.figure.colorbar(image, cax=ax.inset_axes([1.03, 0.1, 0.04, 0.8]))
     for i, j in zip(*np.tril_indices(n if n < _MOST_WRITTEN else 0), strict=True):
         style = {"ha": "center", "color": "white" if abs(mean[i, j]) > 0.6 else "black"}
