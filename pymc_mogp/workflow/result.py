@@ -5,12 +5,10 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import arviz_stats as azs
 import numpy as np
 import pandas as pd
 import pymc as pm
 import xarray as xr
-from arviz_stats.utils import ELPDDataLOO
 
 from pymc_mogp.models.coregion import LCM
 from pymc_mogp.models.predictive import label_array
@@ -133,12 +131,14 @@ class FitResult:
         """
         return self.posterior.correlation(component, prob)
 
-    def loo(self, *, draws: int | None = 1000, progressbar: bool | None = None) -> ELPDDataLOO:
+    def loo(self, *, draws: int | None = 1000, progressbar: bool | None = None) -> Any:
         """Return ArviZ's leave-one-out estimate, with one term for each value, for ``az.compare``.
 
         Densities are of the values themselves, also with ``transform="log"``. With ``method="map"`` the
         hyperparameters stay at the optimum, which flatters the model a little.
         """
+        import arviz_stats as azs  # slow to import
+
         trace, schema = xr.DataTree.from_dict({"posterior": thin(self.idata, draws)}), self._table.schema
         self.gp.compute_log_likelihood(trace, progressbar=self._shows(progressbar))
         output, y = self._table.rows[:, -2:].T
@@ -149,7 +149,7 @@ class FitResult:
             return azs.loo(trace, pointwise=True)
         each = terms.squeeze(["chain", "draw"], drop=True)
         total, se = float(each.sum()), float(each.std() * np.sqrt(each.size))
-        return ELPDDataLOO(
+        return azs.utils.ELPDDataLOO(
             elpd=total,
             se=se,
             p=0.0,
@@ -178,6 +178,8 @@ class FitResult:
 
     def summary(self, **kwargs: Any) -> pd.DataFrame:
         """Return ``az.summary`` of the length scales, the scales of the terms and the noise. See also ``repr``."""
+        import arviz_stats as azs
+
         posterior = self.idata["posterior"].to_dataset()
         kwargs.setdefault(
             "var_names", [name for name in posterior if not str(name).endswith(("_partial", "_B", "_corr"))]

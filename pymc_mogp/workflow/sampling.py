@@ -3,7 +3,6 @@
 import inspect
 from typing import Any
 
-import arviz_stats as azs
 import numba
 import numpy as np
 import pymc as pm
@@ -86,6 +85,8 @@ def _finished(idata: xr.DataTree, order: list) -> xr.DataTree:
 
 def convergence(idata: xr.DataTree) -> dict[str, float]:
     """Return the largest ``r_hat``, the smallest bulk ESS and the share of divergent draws."""
+    import arviz_stats as azs  # slow to import
+
     posterior = idata["posterior"].to_dataset()
     flat = np.concatenate([v.to_numpy().reshape(*v.shape[:2], -1) for v in posterior.data_vars.values()], axis=-1)
     varying = xr.Dataset({"all": (("chain", "draw", "entry"), flat[..., np.ptp(flat, axis=(0, 1)) > 0])})

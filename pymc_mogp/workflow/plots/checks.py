@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from scipy import stats
 
 from pymc_mogp.workflow.plots import canvas
 from pymc_mogp.workflow.posterior import DRAWS
@@ -72,6 +71,8 @@ def plot_calibration(
     -------
     matplotlib axes
     """
+    from scipy import stats  # slow to import
+
     posterior = canvas.read_source(source, idata)
     chosen = canvas.places(outputs, posterior.labels, "outputs")
     output, below = posterior.leave_one_out(draws, progressbar)
