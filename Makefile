@@ -20,7 +20,7 @@ lint: .venv/has-dev
 	$(BIN)/lint-imports
 
 docs: .venv/has-dev
-	$(BIN)/sphinx-build -W --keep-going -q docs docs/_build
+	$(BIN)/sphinx-build -W --keep-going -q docs docs/_build/html
 
 notebooks: .venv/has-dev
 	PATH="$(CURDIR)/$(BIN):$$PATH" jupyter execute --inplace notebooks/*.ipynb
