@@ -67,7 +67,13 @@ class Native:
 
     def __call__(self, *arrays: np.ndarray) -> tuple[np.ndarray, ...]:
         arrays = tuple(np.asarray(a, order="C") for a in arrays)
-        return _compile(self, tuple((a.dtype, a.ndim) for a in arrays))[1](*arrays)
+        try:
+            return _compile(self, tuple((a.dtype, a.ndim) for a in arrays))[1](*arrays)
+        except SystemError as error:  # how Numba reports an interrupt that came during the routine
+            cause: BaseException = error
+            while cause.__cause__:
+                cause = cause.__cause__
+            raise cause from None
 
     def caller(self, arguments: ArrayTypes) -> tuple[Callable, str]:
         """Return a Numba function that calls the routine by address, and a key that identifies it."""
