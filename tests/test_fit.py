@@ -229,7 +229,7 @@ def test_an_interrupted_run_keeps_its_draws(result, sampled, monkeypatch):
         idata = sampled.idata.copy()
         idata["posterior"] = posterior.where(posterior.draw < xr.DataArray(lengths, dims="chain"))
         monkeypatch.setattr(pm, "sample", lambda **_: idata)
-        return sampling.sample(result.gp, result.idata, False, {})
+        return sampling.sample(result.gp, result.idata, 1, False, {})
 
     expected = sampled.idata["posterior"].to_dataset().isel(chain=[0, 2], draw=slice(700))
     xr.testing.assert_equal(interrupted([1000, 20, 700, 0])["posterior"].to_dataset(), expected)
@@ -255,7 +255,7 @@ def test_chains_and_threads_share_the_cores(result, sampled, monkeypatch, option
     monkeypatch.setattr(sampling.numba.config, "NUMBA_DEFAULT_NUM_THREADS", 8)
     monkeypatch.setattr(pm, "sample", sample)
     with threadpool_limits(8):
-        sampling.sample(result.gp, result.idata, False, options)
+        sampling.sample(result.gp, result.idata, 1, False, options)
     assert (seen["cores"], seen["threads"]) == (cores, {threads})
 
 

@@ -93,7 +93,7 @@ def fit(
     gp, idata = best.gp, as_trace(best.gp.model, best.point)
     record: dict[str, Any] = {"method": method, "progressbar": bool(progressbar), "kernel": how}
     if method == "nuts":
-        idata = sample(gp, idata, progressbar, kwargs)
+        idata = sample(gp, idata, len(best.recipe.kernels), progressbar, kwargs)
         record |= convergence(idata)
         if not report.converged(record) and not np.isnan(record["r_hat"]):
             warnings.warn(f"NUTS has {report.verdict(record)}.", stacklevel=2)

@@ -6,15 +6,14 @@ from typing import Any
 import numba
 import numpy as np
 import pymc as pm
-import pytensor.tensor as pt
 import xarray as xr
-from pymc.logprob.transforms import Transform
 from pymc.model.transform.conditioning import change_value_transforms
-from pytensor.graph import Variable
 from threadpoolctl import threadpool_info, threadpool_limits
 
+from pymc_mogp.workflow.transforms import KeepOrder, Softplus
+
 _USUAL: dict[str, Any] = {"chains": 4, "tune": 300, "draws": 1000}
-_FRUGAL: dict[str, Any] = {"chains": 2, "tune": 200, "draws": 1500}  # spends less on warm-up
+_FRUGAL: dict[str, Any] = {"chains": 2, "tune": 200, "draws": 1250}  # spends less on warm-up
 _CHEAP = 0.01  # seconds a gradient
 
 
@@ -30,32 +29,11 @@ def check_options(options: dict[str, Any]) -> None:
         raise TypeError(f"`fit` takes no argument `{min(unknown)}`.")
 
 
-class Softplus(Transform):
-    """A map to positive values that is logarithmic below `knee` and linear above it.
-
-    Where the data cannot tell the noise from zero, its logarithm has a long tail that ends at a wall, and NUTS
-    mixes slowly. On this scale the posterior is close to normal.
-    """
-
-    name = "softplus"
-
-    def __init__(self, knee: np.ndarray) -> None:
-        self.knee = knee
-
-    def forward(self, value: Variable, *inputs: Variable) -> Variable:
-        return value / self.knee + pt.log1mexp(-value / self.knee)
-
-    def backward(self, value: Variable, *inputs: Variable) -> Variable:
-        return self.knee * pt.softplus(value)
-
-    def log_jac_det(self, value: Variable, *inputs: Variable) -> Variable:
-        return np.log(self.knee) - pt.softplus(-value)
-
-
-def sample(gp: Any, optimum: xr.DataTree, progressbar: bool, options: dict[str, Any]) -> xr.DataTree:
-    """Return ``pm.sample(**options)``. Each chain gets its share of the cores for its BLAS threads."""
+def sample(gp: Any, optimum: xr.DataTree, scales: int, progressbar: bool, options: dict[str, Any]) -> xr.DataTree:
+    """Return ``pm.sample(**options)`` for a model of `scales` ordered terms. Chains share the cores for BLAS."""
     start = {variable.name: optimum["posterior"][variable.name].to_numpy()[0, 0] for variable in gp.model.free_RVs}
-    model = change_value_transforms(gp.model, {"y_noise": Softplus(start["y_noise"] / 3)})
+    ordered = {"ls": KeepOrder(start["ls"], scales)} if scales > 1 else {}
+    model = change_value_transforms(gp.model, {"y_noise": Softplus(start["y_noise"] / 3), **ordered})
     available, size = numba.config.NUMBA_DEFAULT_NUM_THREADS, _USUAL if gp.choice.solver.cost() < _CHEAP else _FRUGAL
     options = {**size, "initvals": start, "quiet": not progressbar, **options}
     options["cores"] = min(options.get("cores") or available, options["chains"])
