@@ -49,7 +49,7 @@ def spin_rates(path, stock):
 
 def run(data):
     ours, base = (min(in_new_process(load, name)[0] for _ in range(3)) for name in ("pymc_mogp", "pymc"))
-    yield Figure("`import pymc_mogp`", f"{duration(ours)}, of which PyMC and ArviZ take {duration(base)}")
+    yield Figure("`import pymc_mogp`", f"{duration(ours)}, of which `import pymc` takes {duration(base)}")
     label = "two-kernel script: 4 chains, then 4,000 predictive draws"
     for cold, cache, target in [(True, "empty", 1), (False, "warm", 3)]:
         runs = [[in_new_process(two_kernels, stock, cold=cold)[0] for _ in range(2 - cold)] for stock in (False, True)]
