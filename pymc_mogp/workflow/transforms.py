@@ -38,7 +38,7 @@ class KeepOrder(Transform):
     name = "order"
 
     def __init__(self, start: np.ndarray, count: int) -> None:
-        rows, self.columns = np.indices(start.shape)
+        rows, self.columns = np.meshgrid(*map(np.arange, start.shape), indexing="ij")
         self.order = np.vstack([start[:count].argsort(axis=0), rows[count:]])
         self.is_gap = (rows > 0) & (rows < count)
         self.accumulate = np.eye(len(start))
