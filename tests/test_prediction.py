@@ -1,7 +1,10 @@
 """`predict_posterior`: the mixture over draws, its parts, labels and chunks."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pymc as pm
+import pytensor
 import pytest
 from pymc.gp import cov
 from scipy import stats
@@ -62,3 +65,12 @@ def test_quantiles_of_awkward_mixtures(seed):
     sds, level = 10.0 ** rng.uniform(-2, 2, (5, 200)), rng.uniform(0.001, 0.999)
     reached = stats.norm.cdf(mixture.quantile(means, sds**2, level), means, sds).mean(axis=0)
     np.testing.assert_allclose(reached, level, atol=1e-7)
+
+
+def test_threads_predict_alike_and_leave_the_default_mode_alone():
+    problem, before = BY_NAME["gaps"], pytensor.config.mode
+    gp, Xnew = problem.model("dense")[1], problem.data[3]
+    with ThreadPoolExecutor(4) as pool:
+        means = list(pool.map(lambda _: gp.predict(Xnew, {"theta": problem.theta})[0], range(40)))
+    assert pytensor.config.mode == before
+    assert_close(np.reshape(means, (40, -1)), [problem.reference().conditional(problem.rows(Xnew))[0]] * 40)

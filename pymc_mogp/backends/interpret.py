@@ -3,6 +3,7 @@
 Prediction is bound by LAPACK and large array operations, so compiling its graphs would only add a wait.
 """
 
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -56,11 +57,14 @@ def _call_numpy(_: Any, node: Apply) -> list[Variable] | None:
 
 
 _MODE = Mode("py", SequentialGraphRewriter(MergeOptimizer(), in2out(_call_numpy)))
+# PyTensor swaps its global mode while it builds a function. Two threads at once would leave ours in place.
+_BUILDING = threading.RLock()
 
 
 def interpreted(inputs: Sequence[Variable], outputs: Any, trust_input: bool = False) -> Callable[..., Any]:
     """Return an uncompiled function of `inputs`, which may be any variables in the graph of `outputs`."""
     plain = [variable.type() for variable in inputs]
     outputs = clone_replace(outputs, dict(zip(inputs, plain, strict=True)))
-    function = pytensor.function(plain, outputs, mode=_MODE, on_unused_input="ignore", trust_input=trust_input)
+    with _BUILDING:
+        function = pytensor.function(plain, outputs, mode=_MODE, on_unused_input="ignore", trust_input=trust_input)
     return np.errstate(all="ignore")(function.__call__)
