@@ -15,7 +15,7 @@ from pymc_mogp.models.data import Data, Declared, index_column, read_latent, rea
 from pymc_mogp.models.forecast import Forecast
 from pymc_mogp.models.latent import add_latent
 from pymc_mogp.models.means import Mean, read_means
-from pymc_mogp.models.noise import default_noise, read_noise
+from pymc_mogp.models.noise import default_noise, noise_or_sigma, read_noise
 from pymc_mogp.models.partitions import is_summarised, read_summarised
 from pymc_mogp.models.predictive import Query
 from pymc_mogp.models.process import Process
@@ -147,9 +147,7 @@ class MultiOutputGP(Approximated):
             Passed to the variable, such as `dims`.
         """
         model = self._begin(name, jitter)
-        if noise is not None and sigma is not None:
-            raise ValueError("`noise` and `sigma` are two names for one argument: give only one.")
-        noise = sigma if noise is None else noise
+        noise = noise_or_sigma(noise, sigma)
         if is_summarised(X, y, yerr):
             require_summable(self._request, self._means, kwargs)
             data, source = read_summarised(self._declared, self._labels_in(model), X, y, yerr)

@@ -33,6 +33,13 @@ def check_jitter(jitter: float) -> None:
         raise ValueError(f"`jitter` must be finite and not negative, not {jitter}.")
 
 
+def noise_or_sigma(noise: Any, sigma: Any) -> Any:
+    """Return whichever of the two names for the noise was given."""
+    if noise is not None and sigma is not None:
+        raise ValueError("`noise` and `sigma` are two names for one argument: give only one.")
+    return sigma if noise is None else noise
+
+
 def standard_deviations(noise: Any, outputs: int) -> Variable:
     """Return `noise`, checked, as a tensor of shape ``(p,)``."""
     try:

@@ -19,7 +19,7 @@ from pymc_mogp.dynamics.ode.start import find_start
 from pymc_mogp.models.coords import in_order, is_count, read_dims, read_labels
 from pymc_mogp.models.data import Declared, read_observed
 from pymc_mogp.models.means import per_output
-from pymc_mogp.models.noise import default_noise, standard_deviations
+from pymc_mogp.models.noise import default_noise, noise_or_sigma, standard_deviations
 from pymc_mogp.models.observed import Observed
 from pymc_mogp.models.predictive import Query
 from pymc_mogp.models.variables import register
@@ -115,9 +115,7 @@ class ODEGP(Observed):
             Passed to the variable, such as `dims`.
         """
         model, p = self._begin(name), self.num_outputs
-        if noise is not None and sigma is not None:
-            raise ValueError("`noise` and `sigma` are two names for one argument: give only one.")
-        noise = sigma if noise is None else noise
+        noise = noise_or_sigma(noise, sigma)
         if isinstance(noise, pm.gp.cov.BaseCovariance) or "noise_cov" in kwargs:
             raise TypeError("An ODEGP's noise is independent: give a standard deviation, or one for each output.")
         labels = self._labels_in(model)
