@@ -17,7 +17,9 @@ from tests import tables
 from tests.reference import assert_close, stack
 from tests.tables import LABELS, dense_gp, quick
 
-VERSION_1 = Path(__file__).parent / "fixtures" / "fit_v1.nc"
+FORMAT_1 = Path(__file__).parent / "fixtures" / "format_1"
+PREDICTED = json.loads((FORMAT_1 / "predictions.json").read_text())
+"""What the release that wrote each file predicted from it. Never write these again with later code."""
 FRAME = tables.series(LABELS, n=30)
 
 
@@ -74,10 +76,26 @@ def test_a_new_process_predicts_the_same(result, path):
     assert_close(json.loads(printed), result.predict()["upper"].to_numpy(), 1e-12)
 
 
-def test_version_1_still_loads(tmp_path):
+@pytest.mark.filterwarnings("ignore:Estimated shape parameter")
+@pytest.mark.parametrize("name", PREDICTED)
+def test_format_1_predicts_what_it_did(name, tmp_path):
+    expected, new = PREDICTED[name], pd.DataFrame(PREDICTED[name]["new"])
+    if "date" in new:
+        new["date"] = pd.to_datetime(new["date"])
+    load(FORMAT_1 / f"{name}.nc").save(tmp_path / "again.nc")
+    for result in (load(FORMAT_1 / f"{name}.nc"), load(tmp_path / "again.nc")):
+        for summary, values in result.predict(new).items():
+            assert_close(values, expected[summary])
+        assert_close(result.predict(new, component=0)["mean"], expected["component"])
+        assert_close(result.correlation()["mean"], expected["correlation"])
+        if "elpd" in expected:
+            assert_close(result.loo().elpd, expected["elpd"])
+
+
+def test_format_1_keeps_its_labels_and_its_trace(tmp_path):
     """The file holds 2 × 10 NUTS draws for these outputs, with `transform="log"`, Paris time and a Matérn 3/2."""
-    result, labels = load(VERSION_1), LABELS[:2]
-    with xr.open_dataset(VERSION_1, group="training", engine="h5netcdf") as training:
+    result, labels = load(FORMAT_1 / "labels.nc"), LABELS[:2]
+    with xr.open_dataset(FORMAT_1 / "labels.nc", group="training", engine="h5netcdf") as training:
         rows = training["rows"].to_numpy()
     new = pd.DatetimeIndex(["2021-01-13 11:00"], tz="UTC")
     means = [
