@@ -7,7 +7,7 @@ import pytensor.tensor as pt
 from pymc_mogp import MultiOutputGP, MultiOutputMarginal, build_XY
 
 
-def waves(two_kernels=False, stock=False):
+def waves(two_kernels=False, stock=False, means=0):
     """Three noisy waves at 50 inputs: the model, its GP and 300 new rows. If `stock`, on `pm.gp.Marginal`."""
     rng, x = np.random.RandomState(1), np.linspace(0, 1, 50)[:, None]
     signals = np.sin(2 * np.pi * x), np.cos(2 * np.pi * x), np.cos(np.pi * x)
@@ -28,7 +28,7 @@ def waves(two_kernels=False, stock=False):
             coregion = pm.gp.cov.Coregion(input_dim=2, active_dims=[1], **mixing)
             gp = pm.gp.Marginal(cov_func=sum(kernels[1:], kernels[0]) * coregion)
         else:
-            gp = MultiOutputMarginal(means=0, kernels=kernels, input_dim=2, active_dims=[1], num_outputs=3, **mixing)
+            gp = MultiOutputMarginal(means, kernels, input_dim=2, active_dims=[1], num_outputs=3, **mixing)
         gp.marginal_likelihood("f", X, Y.squeeze(), sigma=sigma)
     return model, gp, build_XY([np.linspace(-0.5, 1.5, 100)] * 3)[0]
 
@@ -46,7 +46,7 @@ def co2_data():
     return t[t < 1996][::4], series.to_numpy()[t < 1996][::4]
 
 
-def co2():
+def co2(levels=False):
     """Trend, drifting season, medium-term and short-term terms, with flat priors on `CO2_START`'s parameters."""
     cov = pm.gp.cov
     with pm.Model() as model:
@@ -58,6 +58,6 @@ def co2():
             + v[6] * cov.RatQuad(1, alpha=v[7], ls=v[8])
             + v[9] * cov.ExpQuad(1, v[10])
         )
-        gp = MultiOutputGP(kernel, 1, means=theta[12])
+        gp = MultiOutputGP(kernel, 1, means=None if levels else theta[12])
         gp.marginal_likelihood("co2", *co2_data(), noise=pt.sqrt(v[11]))
     return model, gp

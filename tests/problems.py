@@ -1,7 +1,6 @@
 """Small problems for the solvers, each stated once for PyMC and once for the dense reference."""
 
 import functools
-import operator
 import zlib
 from dataclasses import dataclass
 
@@ -11,7 +10,7 @@ import pytensor.tensor as pt
 import xarray as xr
 
 from pymc_mogp import ICM, LCM
-from tests.reference import DenseGP, kernel, stack
+from tests.reference import DenseGP, kernel, pymc_product, stack, with_unknown_levels
 
 
 @dataclass(frozen=True)
@@ -28,6 +27,8 @@ class Problem:
     noise: str = "each"
     delayed: bool = False
     n: int = 14
+    levels: bool = False
+    """The means are left to the library."""
 
     @functools.cached_property
     def data(self):
@@ -69,7 +70,7 @@ class Problem:
             W = take(p * p).reshape((p, p)) + np.eye(p)
             return xp.dot(W, W.T)
 
-        products = [[(name, xp.exp(take(self.d))) for name in k.split("*")] for k in self.kernels]
+        products = [[(name, xp.exp(take(len(name.partition("@")[2]) or self.d))) for name in k.split("*")] for k in self.kernels]
         scales = xp.exp(take(len(products)))
         matrices = [covariance() for _ in range(1 if self.shared_B else len(products))]
         noise_cov = 0.1 * covariance() if self.noise == "correlated" else None
@@ -89,12 +90,9 @@ class Problem:
         """Add `theta` to the present model, and return a GP without data, its noise and its noise_cov."""
         theta = pm.Normal("theta", shape=len(self.theta))
         products, scales, matrices, sd, noise_cov, means, delays = self.parameters(theta, pt)
-        kernels = [
-            scales[q] * functools.reduce(operator.mul, (getattr(pm.gp.cov, k)(self.d, ls) for k, ls in product))
-            for q, product in enumerate(products)
-        ]
+        kernels = [pymc_product(scales[q], product, self.d) for q, product in enumerate(products)]
         kind, B = (ICM, matrices[0]) if self.shared_B else (LCM, matrices)
-        return kind(kernels, self.p, B=B, means=means, delays=delays, solver=solver), sd, noise_cov
+        return kind(kernels, self.p, B=B, means=None if self.levels else means, delays=delays, solver=solver), sd, noise_cov
 
     def model(self, solver):
         X, y, yerr, _ = self.data
@@ -131,6 +129,8 @@ class Problem:
 
         terms = [(scales[q] * matrices[q % len(matrices)], product_of(f)) for q, f in enumerate(products)]
         noise = self.noise_matrix(X, theta) + (0 if yerr is None else np.diag(yerr.ravel() ** 2))
+        if self.levels:
+            return with_unknown_levels(terms, self.rows(X), y.ravel(), noise, delays)
         return DenseGP(terms, self.rows(X), y.ravel(), noise, means, delays)
 
 
@@ -164,5 +164,13 @@ PROBLEMS = [
         layout="ragged",
         noise="yerr",
     ),
+    Problem("levels", ALL, levels=True),
+    Problem("levels with gaps", ALL, layout="repeats and gaps", noise="correlated", levels=True),
+    Problem("level of an unseen output", ALL, layout="unseen output", levels=True),
+    Problem("levels and delays", SERIES, ("Matern32", "Constant"), layout="gaps", delayed=True, levels=True),
+    Problem("covariate", ALL, ("Matern32@1", "Linear@0"), d=2, shared_B=False, layout="repeats", levels=True),
+    Problem("ragged covariate", ALL, ("Linear@1", "Matern32@0"), d=2, shared_B=False, layout="ragged"),
+    Problem("polynomial", GRIDS, ("ExpQuad", "Polynomial"), p=5, d=2, shared_B=False, levels=True),
+    Problem("regression alone", ALL, ("Constant", "Linear@0*Linear@1"), p=2, d=2, layout="gaps"),
 ]
 BY_NAME = {problem.name: problem for problem in PROBLEMS}

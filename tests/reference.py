@@ -1,9 +1,12 @@
 """An independent dense GP in NumPy, and ways to evaluate a model without compiling it."""
 
+import functools
+import operator
 from dataclasses import dataclass
 
 import numpy as np
 import pytensor
+from pymc.gp import cov
 from pytensor.compile.mode import Mode
 from scipy import linalg, stats
 
@@ -17,11 +20,39 @@ FORMULAS = {
     "Matern52": lambda r: (1 + 5**0.5 * r + 5 * r**2 / 3) * np.exp(-(5**0.5) * r),
     "Cosine": lambda r: np.cos(2 * np.pi * r),
 }
+POLYNOMIALS = {
+    "Constant": lambda products, c: 0 * products + c,
+    "Linear": lambda products, c: products,
+    "Polynomial": lambda products, c: (products + c) ** 2,
+}
 
 
 def kernel(name, ls):
-    """A stationary kernel as a function of two input matrices."""
+    """A kernel as a function of two input matrices. "Name@01" reads only those columns.
+
+    For the kernels of `POLYNOMIALS`, `ls` is the centre, and gives the offset or the constant.
+    """
+    name, _, columns = name.partition("@")
+    if columns:
+        whole, read = kernel(name, ls), list(map(int, columns))
+        return lambda A, B: whole(A[:, read], B[:, read])
+    if name in POLYNOMIALS:
+        return lambda A, B: POLYNOMIALS[name]((A - ls) @ (B - ls).T, np.ravel(ls)[0])
     return lambda A, B: FORMULAS[name](np.sqrt((((A[:, None] - B[None]) / ls) ** 2).sum(axis=-1)))
+
+
+def pymc_kernel(name, ls, d):
+    """The same for `d` input columns, from `pm.gp.cov`."""
+    name, _, columns = name.partition("@")
+    more = (2, ls[0]) if name == "Polynomial" else ()
+    return getattr(cov, name)(d, ls, *more, active_dims=list(map(int, columns)) or None)
+
+
+def pymc_product(scale, factors, d):
+    """`scale` times kernels, each given as ``(name, ls)``. PyMC cannot scale a `Constant`."""
+    if factors[0][0] == "Constant":
+        return cov.Constant(scale * factors[0][1][0])
+    return scale * functools.reduce(operator.mul, (pymc_kernel(name, ls, d) for name, ls in factors))
 
 
 def random_covariance(rng, p):
@@ -45,6 +76,8 @@ class DenseGP:
     noise: np.ndarray
     means: np.ndarray
     delays: np.ndarray | None = None
+    levels: np.ndarray | None = None
+    """The prior sd of each output's unknown level about its mean."""
 
     def __post_init__(self):
         seen = ~np.isnan(self.y)
@@ -57,10 +90,11 @@ class DenseGP:
 
     def covariance(self, A, B, terms=None):
         a, b = A[:, -1].astype(int), B[:, -1].astype(int)
+        levels = 0 if terms or self.levels is None else np.diag(self.levels**2)[np.ix_(a, b)]
         A, B = A[:, :-1], B[:, :-1]
         if self.delays is not None:
             A, B = A - self.delays[a, None], B - self.delays[b, None]
-        return sum(matrix[np.ix_(a, b)] * k(A, B) for matrix, k in terms or self.terms)
+        return levels + sum(matrix[np.ix_(a, b)] * k(A, B) for matrix, k in terms or self.terms)
 
     def logp(self):
         L = np.linalg.cholesky(self.C)
@@ -79,6 +113,16 @@ class DenseGP:
         gain = np.linalg.solve(self.C[np.ix_(rest, rest)], self.C[np.ix_(rest, block)]).T
         spread = self.C[np.ix_(block, block)] - gain @ self.C[np.ix_(rest, block)]
         return stats.multivariate_normal(gain @ self.residual[rest], spread).logpdf(self.residual[block])
+
+
+def with_unknown_levels(terms, X, y, noise, delays=None):
+    """The `DenseGP` with the default levels: at the sample means, give or take ten sample sds."""
+    p, output = len(terms[0][0]), X[:, -1].astype(int)
+    own = [y[(output == j) & ~np.isnan(y)] for j in range(p)]
+    means = np.array([values.mean() if len(values) else 0.0 for values in own])
+    spread = np.array([(values.std() or abs(values[0])) if len(values) else 0.0 for values in own])
+    spread[spread == 0] = stats.gmean(spread[spread > 0])
+    return DenseGP(terms, X, y, noise, means, delays, 10 * spread)
 
 
 def finite_differences(function, x, step=1e-3):

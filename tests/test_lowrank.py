@@ -12,7 +12,7 @@ from pymc_mogp import ICM, Hilbert, Inducing
 from pymc_mogp.solvers.lowrank.basis import Basis, Fourier, Sines
 from pymc_mogp.solvers.lowrank.regression import Posterior, Prior, Sums, evidence
 from tests.problems import Problem, trace
-from tests.reference import INTERPRETED, DenseGP, assert_close, finite_differences, kernel, likelihood
+from tests.reference import INTERPRETED, POLYNOMIALS, DenseGP, assert_close, finite_differences, kernel, likelihood
 from tests.test_solvers import assert_drawn_from
 
 pytestmark = pytest.mark.filterwarnings("ignore::pymc_mogp.ApproximationWarning")
@@ -27,14 +27,18 @@ BOTH = [
     Problem("error bars", "", layout="repeats and gaps", noise="yerr"),
     Problem("plane", "", ("Matern12", "ExpQuad"), p=2, d=2, layout="repeats"),
     Problem("learned period", "", ("Matern32", "Exponential*Cosine"), p=2, shared_B=False),
+    Problem("levels", "", levels=True),
+    Problem("trend", "", ("Matern32", "Polynomial"), p=2, shared_B=False, layout="gaps", levels=True),
+    Problem("trend and error bars", "", ("Linear", "ExpQuad"), shared_B=False, layout="ragged", noise="yerr"),
 ]
-DELAYED = Problem("delays", "", layout="gaps", delayed=True)
-CASES = [(p, kind) for p in BOTH for kind in ("hilbert", "inducing")] + [(DELAYED, "inducing")]
+DELAYED = [Problem("delays", "", layout="gaps", delayed=True), Problem("delays, levels", "", delayed=True, levels=True)]
+CASES = [(p, kind) for p in BOTH for kind in ("hilbert", "inducing")] + [(p, "inducing") for p in DELAYED]
 cases = pytest.mark.parametrize(("problem", "kind"), CASES, ids=[f"{p.name}-{kind}" for p, kind in CASES])
-draws = pytest.mark.parametrize(
-    ("problem", "kind"),
-    [pytest.param(p, kind, id=f"{p.name}-{kind}") for p, kind in CASES[4:6] + CASES[10:12] + CASES[-1:]],
-)
+
+
+def only(*names):
+    chosen = [pytest.param(p, kind, id=f"{p.name}-{kind}") for p, kind in CASES if p.name in names]
+    return pytest.mark.parametrize(("problem", "kind"), chosen)
 
 
 def spectral_density(name, ls, omega):
@@ -50,7 +54,7 @@ def spectral_density(name, ls, omega):
 
 def truncated(name, ls):
     """The kernel's sum over the sines on the box."""
-    if name == "Cosine":
+    if name in ("Cosine", *POLYNOMIALS):
         return kernel(name, ls)
     omega = (np.array(list(np.ndindex(*[SINES[len(ls)]] * len(ls)))) + 1) * np.pi / (HIGH - LOW)
 
@@ -72,14 +76,19 @@ class Titsias:
         Z = inducing_inputs(problem)
         self.Z = np.column_stack([np.repeat(Z, problem.p, axis=0), np.tile(np.arange(problem.p), len(Z))])
         self.groups = [exact.terms] if problem.shared_B else [[term] for term in exact.terms]
+        self.linear = [term for term, name in zip(exact.terms, problem.kernels, strict=True) if name in POLYNOMIALS]
         self.X, self.residual, self.mean = exact.X, exact.residual, exact.mean
         self.C = self.through(self.X, self.X) + exact.noise
 
     def through(self, A, B, left=None):
-        K, total = self.exact.covariance, 0
+        K = self.exact.covariance
+        total = K(A, B) - K(A, B, self.exact.terms) if left is None else 0  # the levels
         for group in self.groups:
             if left is None or any(term is left for term in group):
                 own = group if left is None else [left]
+                if any(group[0] is term for term in self.linear):
+                    total += K(A, B, own)
+                    continue
                 total += K(A, self.Z, own) @ np.linalg.solve(K(self.Z, self.Z, group), K(self.Z, B, group))
         return total
 
@@ -110,7 +119,7 @@ def reference(problem, kind, theta=None):
         return lambda A, B: np.prod([truncated(*factor)(A, B) for factor in factors], axis=0)
 
     terms = [(B, product_of(factors)) for (B, _), factors in zip(exact.terms, products, strict=True)]
-    return DenseGP(terms, exact.X, exact.y, exact.noise, exact.means)
+    return DenseGP(terms, exact.X, exact.y, exact.noise, exact.means, levels=exact.levels)
 
 
 def request(problem, kind):
@@ -163,7 +172,7 @@ def test_leave_out(problem, kind):
 
 
 @pytest.mark.slow
-@draws
+@only("ragged", "plane", "delays", "trend", "delays, levels")
 def test_prior_and_conditional_draws(problem, kind):
     (model, gp), Xnew, last = problem.model(request(problem, kind)), problem.data[3], len(problem.kernels) - 1
     with model:
@@ -179,7 +188,7 @@ def test_prior_and_conditional_draws(problem, kind):
     assert_drawn_from(noisy, mean, covariance + problem.noise_matrix(Xnew, problem.theta))
 
 
-@draws
+@only("ragged", "plane", "delays")
 def test_prior_is_a_linear_map_with_the_approximate_covariance(problem, kind):
     X, Xnew = problem.data[0], problem.data[3]
     with pm.Model() as model:

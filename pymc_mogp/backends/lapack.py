@@ -11,7 +11,7 @@ from pymc_mogp.backends.native import inner
 
 for _library, _names in {
     "blas": ("dgemm", "dsymm", "dsyr2k", "dsyrk", "dtrmm", "dtrsm"),
-    "lapack": ("dlarfb", "dlarft", "dpotrf", "dpotri", "dpotrs", "dsygvd", "dsytrd"),
+    "lapack": ("dlarfb", "dlarft", "dpotrf", "dpotri", "dpotrs", "dpstrf", "dsygvd", "dsytrd"),
 }.items():
     for _name in _names:
         _address = get_cython_function_address(f"scipy.linalg.cython_{_library}", _name)
@@ -94,10 +94,10 @@ def factorise(C: np.ndarray) -> float:
 
 @inner
 def solve_and_invert(C: np.ndarray, b: np.ndarray) -> float:
-    """Overwrite `b` with ``C⁻¹b`` and the upper triangle of `C` with ``C⁻¹``. Return ``log|C|``, or NaN."""
+    """Solve in place for each row of `b`, and leave ``C⁻¹`` in the upper triangle of `C`. Return ``log|C|``, or NaN."""
     logdet = factorise(C)
     if finite(logdet):
         n, info = len(C), np.empty(1, np.int32)
-        fortran("dpotrs", "L", n, 1, C, n, b, n, info)
+        fortran("dpotrs", "L", n, len(b), C, n, b, n, info)
         fortran("dpotri", "L", n, C, n, info)
     return logdet

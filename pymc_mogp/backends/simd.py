@@ -5,13 +5,17 @@ on arithmetic, so these emit the vector instructions directly. Offsets count ele
 """
 
 import functools
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic
 
-_DOUBLE = ir.DoubleType()
+from pymc_mogp.backends.native import inner
+
+_DOUBLE, _INDEX = ir.DoubleType(), ir.IntType(64)
 _FLAGS = ("contract", "reassoc")
 
 
@@ -26,11 +30,36 @@ class Lanes(NamedTuple):
     """``dot(y, i, x, j)`` returns ``y[i:i+w] @ x[j:j+w]``."""
 
 
+def padded(count: int) -> int:
+    """Return the least width of at least `count` that takes only whole vectors."""
+    return next((size for size in (1, 2, 4) if count <= size), -(-count // 8) * 8)
+
+
+@inner
+def aligned(size: int) -> np.ndarray:
+    """Return `size` zeros that begin at a line of the processor's cache."""
+    room = np.zeros(size + 7)
+    start = -np.int64(room.ctypes.data) // 8 % 8
+    return room[start : start + size]
+
+
+def _pieces(width: int) -> list[tuple[int, Any]]:
+    """Cut `width` numbers into vectors. Return the start and the type of each."""
+    sizes = [8] * (width // 8) + [size for size in (4, 2, 1) if width & size]
+    return [(sum(sizes[:k]), ir.VectorType(_DOUBLE, size)) for k, size in enumerate(sizes)]
+
+
+def _broadcast(builder: Any, vector: Any, value: Any) -> Any:
+    result = vector(None)
+    for lane in range(vector.count):
+        result = builder.insert_element(result, value, ir.IntType(32)(lane))
+    return result
+
+
 @functools.cache
 def lanes(width: int) -> Lanes:
     """Return the operations on `width` numbers at a time."""
-    sizes = [8] * (width // 8) + [size for size in (4, 2, 1) if width & size]
-    pieces = [(sum(sizes[:k]), ir.VectorType(_DOUBLE, size)) for k, size in enumerate(sizes)]
+    pieces = _pieces(width)
 
     def addresses(context: Any, builder: Any, kind: Any, array: Any, offset: Any) -> list[Any]:
         start = builder.gep(context.make_array(kind)(context, builder, array).data, [offset])
@@ -42,10 +71,7 @@ def lanes(width: int) -> Lanes:
             targets = addresses(context, builder, call.args[0], y, i)
             sources = addresses(context, builder, call.args[3], x, j)
             for (_, vector), target, source in zip(pieces, targets, sources, strict=True):
-                factor = vector(None)
-                for lane in range(vector.count):
-                    factor = builder.insert_element(factor, a, ir.IntType(32)(lane))
-                result = builder.fmul(factor, builder.load(source, align=8), flags=_FLAGS)
+                result = builder.fmul(_broadcast(builder, vector, a), builder.load(source, align=8), flags=_FLAGS)
                 if accumulate:
                     result = builder.fadd(builder.load(target, align=8), result, flags=_FLAGS)
                 builder.store(result, target, align=8)
@@ -71,3 +97,85 @@ def lanes(width: int) -> Lanes:
 
     dot = intrinsic(lambda _, y, i, x, j: (types.float64(y, types.intp, x, types.intp), generate_dot))
     return Lanes(scaling(False), scaling(True), dot)
+
+
+class Matrix(NamedTuple):
+    """The operations on a matrix ``M``, ``(rows, w)``, which is a stretch of `A` from `i`. `w` is `padded`."""
+
+    add_outer: Any
+    """``add_outer(A, i, a, x, j, y, k)`` adds ``a * outer(y[k:k+rows], x[j:j+w])`` to ``M``."""
+    add_product: Any
+    """``add_product(A, i, a, x, j, y, k)`` adds ``a * M @ x[j:j+w]`` to ``y[k:k+rows]``."""
+
+
+class _Operands:
+    """Emits the steps that the operations of `Matrix` share. ``a * x`` stays in registers throughout."""
+
+    def __init__(self, context: Any, builder: Any, call: Any, values: Any, width: int) -> None:
+        self.builder, self.width, self.vector = builder, width, ir.VectorType(_DOUBLE, min(width, 8))
+        self.M, x, self.y = (
+            builder.gep(context.make_array(call.args[k])(context, builder, values[k]).data, [values[k + 1]])
+            for k in (0, 3, 5)
+        )
+        scale = _broadcast(builder, self.vector, values[2])
+        self.x = [builder.fmul(scale, builder.load(piece, align=8), flags=_FLAGS) for piece in self._vectors(x)]
+
+    def row(self, row: Any) -> Iterable[tuple[Any, Any]]:
+        """Pair the address of each vector of a row of ``M`` with the vector of ``a * x`` that it meets."""
+        start = self.builder.gep(self.M, [self.builder.mul(row, _INDEX(self.width))])
+        return zip(self._vectors(start), self.x, strict=True)
+
+    def plus(self, first: Any, second: Any) -> Any:
+        return self.builder.fadd(first, second, flags=_FLAGS)
+
+    def increase(self, address: Any, value: Any) -> None:
+        self.builder.store(self.plus(self.builder.load(address, align=8), value), address, align=8)
+
+    def pick(self, first: Any, second: Any, chosen: range) -> Any:
+        return self.builder.shuffle_vector(first, second, ir.VectorType(ir.IntType(32), len(chosen))(list(chosen)))
+
+    def _vectors(self, start: Any) -> list[Any]:
+        pointers = (self.builder.gep(start, [_INDEX(k)]) for k in range(0, self.width, self.vector.count))
+        return [self.builder.bitcast(pointer, self.vector.as_pointer()) for pointer in pointers]
+
+
+@functools.cache
+def matrix(rows: int, width: int) -> Matrix:
+    """Return the operations for one shape."""
+    size = min(width, 8)
+
+    def add_outer(context: Any, builder: Any, call: Any, values: Any) -> None:
+        own = _Operands(context, builder, call, values, width)
+        with cgutils.for_range(builder, _INDEX(rows)) as loop:
+            weight = _broadcast(builder, own.vector, builder.load(builder.gep(own.y, [loop.index])))
+            for address, factor in own.row(loop.index):
+                own.increase(address, builder.fmul(weight, factor, flags=_FLAGS))
+
+    def add_product(context: Any, builder: Any, call: Any, values: Any) -> None:
+        own = _Operands(context, builder, call, values, width)
+
+        def partial_sums(row: Any) -> Any:
+            terms = [builder.fmul(builder.load(address, align=8), x, flags=_FLAGS) for address, x in own.row(row)]
+            return functools.reduce(own.plus, terms)
+
+        def add_rows(first: Any, count: int) -> None:
+            """Sum `count` rows side by side: add neighbouring lanes, and join two vectors into one."""
+            sums = [partial_sums(builder.add(first, _INDEX(k))) if k < count else own.vector(None) for k in range(size)]
+            even, odd = range(0, 2 * size, 2), range(1, 2 * size, 2)
+            while len(sums) > 1:
+                pairs = zip(sums[::2], sums[1::2], strict=True)
+                sums = [own.plus(own.pick(u, v, even), own.pick(u, v, odd)) for u, v in pairs]
+            for start, piece in _pieces(count):
+                target = builder.bitcast(builder.gep(own.y, [builder.add(first, _INDEX(start))]), piece.as_pointer())
+                own.increase(target, own.pick(sums[0], sums[0], range(start, start + piece.count)))
+
+        with cgutils.for_range(builder, _INDEX(rows // size)) as loop:
+            add_rows(builder.mul(loop.index, _INDEX(size)), size)
+        if rows % size:
+            add_rows(_INDEX(rows - rows % size), rows % size)
+
+    def typed(generate: Any) -> Any:
+        index, number = types.intp, types.float64
+        return intrinsic(lambda _, A, i, a, x, j, y, k: (types.void(A, index, number, x, index, y, index), generate))
+
+    return Matrix(typed(add_outer), typed(add_product))

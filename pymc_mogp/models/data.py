@@ -11,6 +11,7 @@ import pytensor.tensor as pt
 from pymc.gp import cov
 from pytensor.graph import Variable
 
+from pymc_mogp.backends.evaluate import current_value
 from pymc_mogp.cov.stacked import Stacked
 from pymc_mogp.models.coords import is_count, read_labels
 from pymc_mogp.structure.arrays import as_data, shape_of
@@ -79,6 +80,14 @@ class Data:
     def shape(self) -> tuple[int, ...]:
         """The present shape of `y`."""
         return self.form.shape(shape_of(self.X)[0])
+
+    @functools.cached_property
+    def centre(self) -> np.ndarray:
+        """The middle of the range of the inputs as first seen, ``(d,)``."""
+        if self.survey is not None:
+            return self.survey.extent.mean(axis=1)
+        inputs = self.form.split(current_value(self.X), "X")[0]  # type: ignore[arg-type]
+        return (inputs.min(axis=0) + inputs.max(axis=0)) / 2
 
     @property
     def arrange(self) -> Any:

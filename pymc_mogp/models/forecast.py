@@ -12,9 +12,11 @@ from pymc_mogp.models.noise import Noise
 from pymc_mogp.models.predictive import Query
 from pymc_mogp.models.process import Process
 from pymc_mogp.models.variables import Bind
-from pymc_mogp.solvers.base import Wanted, add_noise, draw_noise
+from pymc_mogp.solvers.base import add_noise, draw_noise
+from pymc_mogp.solvers.conditioned import Wanted
+from pymc_mogp.structure.linear import LEVELS
 from pymc_mogp.structure.points import Points, arrange
-from pymc_mogp.structure.system import System, covariance, covariance_at, output_of, variance_at
+from pymc_mogp.structure.system import System, covariance, covariance_at, group_terms, output_of, variance, variance_at
 
 
 class Forecast(Query):
@@ -30,7 +32,7 @@ class Forecast(Query):
         self.components = frozenset(term.component for term in terms)
         noise = process.noise if pred_noise else Noise()
         fresh = [*(term for term in terms if term.white), *noise.terms]
-        self.fresh = System(fresh, self.form.outputs, noise.variances, noise.covariance)
+        self.fresh = System(fresh, self.form.outputs, process.data.centre, noise.variances, noise.covariance)
         self.noisy = pred_noise or bool(fresh)
         self._new = Memo(self._arrange)
 
@@ -43,17 +45,17 @@ class Forecast(Query):
         diagonal = spread if wanted == "variance" else np.einsum("ii->i", spread)
         np.maximum(diagonal, 0.0, out=diagonal)  # rounding, where the data leave no doubt
         if self.noisy and wanted == "variance":
-            spread += variance_at(at, fresh.groups, new) + at.value(fresh.noise).diagonal()[new.output]
+            spread += variance_at(at, fresh.kernels, new) + at.value(fresh.noise).diagonal()[new.output]
             spread += self._extra(at, new)
         elif self.noisy:
-            spread += add_noise(covariance_at(at, fresh.groups, new), at, fresh, new, self._extra(at, new))
+            spread += add_noise(covariance_at(at, fresh.kernels, new), at, fresh, new, self._extra(at, new))
         return mean, new.in_cell_order(spread)
 
     def draw(self, at: At, X: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         (solver, residual, extra), (new, rows) = self.process.state(at), self._new(X)
         values = solver.conditional_draw(at, residual, extra, self.components, new, rng)
         if self.noisy:
-            values += solver.draw(at, self.fresh.groups, new, rng)
+            values += solver.draw_components(at, self.fresh, self.fresh.components, new, rng)
             values += draw_noise(at, self.fresh, new, self._extra(at, new), rng)
         return new.in_cell_order(values) + self._mean(at, rows)
 
@@ -65,13 +67,15 @@ class Forecast(Query):
         layout = process.layout(y, bind)
         rows, residual, extra = process.training(y, layout)
         [site] = layout.derive(lambda points: [points.site])
-        L = pt.linalg.cholesky(covariance(system.groups, rows) + _noise(system, rows, site, extra))
-        groups = system.select(self.components)
+        L = pt.linalg.cholesky(covariance(system.kernels, rows) + _noise(system, rows, site, extra))
+        terms = [term for term in process.terms if term.component in self.components and not term.white]
+        groups = group_terms(terms, form.outputs)
         V = pt.linalg.solve_triangular(L, covariance(groups, rows, new), lower=True)
         mean = V.T @ pt.linalg.solve_triangular(L, residual, lower=True)
         [new_site] = derive(self._sites, [X])
-        prior = covariance([*groups, *fresh.groups], new) + _noise(fresh, new, new_site, fresh.extra(new))
-        return mean + process.mean(new) if self.whole else mean, prior - V.T @ V, pt.diag(prior)
+        prior = covariance([*groups, *fresh.kernels], new) + _noise(fresh, new, new_site, fresh.extra(new))
+        levels = variance(group_terms((term for term in terms if term.component == LEVELS), form.outputs), new)
+        return mean + process.mean(new) if self.whole else mean, prior - V.T @ V, pt.diag(prior) - levels
 
     def _arrange(self, X: np.ndarray) -> tuple[Points, np.ndarray]:
         return arrange(self.form, "Xnew", X), self.form.rows(X, "Xnew")

@@ -23,6 +23,7 @@ from pymc_mogp.models.reduced import whole_units
 from pymc_mogp.models.variables import register
 from pymc_mogp.solvers.choice import Choice, Request, check_request, choose
 from pymc_mogp.structure.coregionalized import Coregionalized
+from pymc_mogp.structure.linear import unknown_levels
 from pymc_mogp.structure.system import System
 from pymc_mogp.structure.terms import Component, Reader, summands
 from pymc_mogp.structure.units import Units
@@ -42,7 +43,8 @@ class MultiOutputGP(Approximated):
         The number of outputs, or their labels.
     means : optional
         A number or a `pm.gp.mean.Mean`, or one of either for each output. A `Mean` reads the input columns.
-        By default, each output's sample mean; zero for `prior`, and zero in a sum whose other part states one.
+        By default each output has an unknown level, which is integrated out. The default is zero for `prior`, and in
+        a sum whose other part states a mean.
     solver : str or approximation
         ``"auto"`` picks the cheapest exact solver. ``"dense"``, ``"kronecker"`` and ``"statespace"`` force one.
         `Hilbert` and `Inducing` ask for an approximation.
@@ -160,6 +162,8 @@ class MultiOutputGP(Approximated):
             in_order(noise, data.labels, "noise"), in_order(noise_cov, data.labels, "noise_cov"), reader
         )
         terms = reader.components(self._declared.components)
+        if all(part is None for part in self._means):
+            terms.append(unknown_levels(units.spread))
         if noise is None and noise_cov is None and yerr is None:
             stated = default_noise(name, units)
         process = self._approximate(Process(data, mean, terms, stated, jitter, self._request), source)
@@ -197,7 +201,7 @@ class MultiOutputGP(Approximated):
             raise TypeError(f"`prior` takes no argument `{next(iter(kwargs))}`.")
         mean = Mean([part for part in self._means if part is not None], data.form)
         terms = Reader(data.form, Units.standard(data.labels)).components(self._declared.components)
-        request = self._settle(self._request, System(terms, self.num_outputs), data)
+        request = self._settle(self._request, System(terms, self.num_outputs, data.centre), data)
         self._process, self._latent = add_latent(name, data, mean, terms, float(jitter), request, dims)
         self.model, self.labels, self._name = model, data.labels, model.name_for(name)
         return self._process.data.y

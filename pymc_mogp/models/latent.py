@@ -16,6 +16,7 @@ from pymc_mogp.models.means import Mean
 from pymc_mogp.models.noise import Noise
 from pymc_mogp.models.process import Process, validity
 from pymc_mogp.solvers.choice import Choice, Request, choose
+from pymc_mogp.solvers.latent import linear_latent
 from pymc_mogp.structure.layout import Layout
 from pymc_mogp.structure.system import System, output_of
 from pymc_mogp.structure.terms import Term
@@ -26,9 +27,9 @@ def add_latent(
 ) -> tuple[Process, Choice]:
     """Add the function at ``data.X`` to the present model, and return the process that observes it."""
     form, p = data.form, data.form.outputs
-    system, layout = System(terms, p), Layout(data.arrange, [data.X], data.points)
+    system, layout = System(terms, p, data.centre), Layout(data.arrange, [data.X], data.points)
     # The solver sees no noise here, so a plain one stands in: only the kernels can be an obstacle.
-    smooth = System([term for term in terms if not term.white], p, pt.ones(p))
+    smooth = System([term for term in terms if not term.white], p, data.centre, pt.ones(p))
     choice, rows = choose(smooth, data.points, request, latent=True), form.symbolic_rows(data.X, "X")
 
     def normals(shape: tuple, kind: str = "rotated") -> Variable:
@@ -38,6 +39,8 @@ def add_latent(
     values = mean(rows)
     if system.groups:
         values += choice.solver.latent(layout, normals, jitter)[order]
+    if system.linear.size:
+        values += linear_latent(system.linear, layout, normals((system.linear.size,), "linear"), jitter)[order]
     if any(term.white for term in terms):
         nugget = system.variances[output_of(rows)] + system.extra(rows)
         values += pt.sqrt(nugget + np.float64(1e-300)) * normals((rows.shape[0],), "white")
@@ -50,6 +53,6 @@ def add_latent(
     f = pm.Deterministic(name, values.reshape(form.shape(length)), dims=dims)
 
     # Conditioning on f treats its jitter as noise.
-    variances = sum(pt.diag(group.B) * group.variance(rows).mean() for group in system.groups)
+    variances = sum(pt.diag(group.B) * group.variance(rows).mean() for group in system.kernels)
     noise = jitter * variances + np.float64(1e-200)
     return Process(replace(data, y=f), mean, terms, Noise(), noise, request), choice

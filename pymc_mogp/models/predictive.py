@@ -18,7 +18,8 @@ from pymc_mogp.models.coords import is_count, labelled_dims, read_dims
 from pymc_mogp.models.noise import check_jitter
 from pymc_mogp.models.trace import Draws, at_point, hyperparameters
 from pymc_mogp.models.variables import Bind, Law, register
-from pymc_mogp.solvers.base import Wanted, reserve
+from pymc_mogp.solvers.base import reserve
+from pymc_mogp.solvers.conditioned import Wanted
 from pymc_mogp.structure.form import Form
 
 _HELD = 2**24  # means, and as many variances, held at once over all draws: 270 MB

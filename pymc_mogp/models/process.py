@@ -48,15 +48,15 @@ class Process(Law):
         self.form, self.X, self.trailing = data.form, data.X, data.form.shape(0)[1:]
         self.jitter, variances = jitter, jitter + (0.0 if noise.variances is None else noise.variances)
         everything, known = [*terms, *noise.terms], data.yerr is not None
-        self.system = System(everything, self.form.outputs, variances, noise.covariance, known)
+        self.system = System(everything, self.form.outputs, data.centre, variances, noise.covariance, known)
         row, groups = (
             pt.constant(np.zeros((1, self.form.columns + 1))),
-            self.system.groups + self.system.uneven_white,
+            self.system.kernels + self.system.uneven_white,
         )
         self.graphs = [
             data.X,
             self.system.noise,
-            mean(pt.zeros((data.X.shape[0], row.shape[1]))),
+            mean(pt.constant(np.zeros((self.form.outputs, self.form.columns + 1)))),
             covariance(groups, row),
         ]
         self.graphs += [data.yerr] if known else []
@@ -107,11 +107,13 @@ class Process(Law):
         return State(solver, (y.ravel() - self.mean.at(at, rows))[cell], self._extra(at, rows[cell], cell))
 
     def draw(self, at: At, rng: np.random.Generator) -> np.ndarray:
+        self.require_valid(at)
         solver, rows = self._cells(at.value(self.X))
         points = solver.points
         # Where a value is missing its error bar may be too, and then the draw is NaN.
         noise = draw_noise(at, self.system, points, self._extra(at, points.rows, points.cell), rng)
-        return self.mean.at(at, rows) + points.in_cell_order(solver.draw(at, self.system.groups, points, rng) + noise)
+        signal = solver.draw_components(at, self.system, self.system.components, points, rng)
+        return self.mean.at(at, rows) + points.in_cell_order(signal + noise)
 
     def centre(self, at: At) -> np.ndarray:
         return self.mean.at(at, self.form.rows(at.value(self.X), "X"))

@@ -21,6 +21,7 @@ from pymc_mogp.solvers.lowrank.solver import LowRank
 from pymc_mogp.solvers.lowrank.streamed import evidence_of_sums
 from pymc_mogp.solvers.lowrank.totals import Reducer, Totals
 from pymc_mogp.structure.form import Form
+from pymc_mogp.structure.linear import Monomial, monomials_at
 from pymc_mogp.structure.points import sort_points
 from pymc_mogp.structure.survey import Cells, Survey
 from pymc_mogp.structure.units import Units
@@ -66,31 +67,41 @@ def require_noise(variances: np.ndarray) -> None:
 
 
 class Reduction(NamedTuple):
-    """Turns rows of data into sums, whose targets are the value less its output's level, 1, and the centred inputs."""
+    """Turns rows of data into sums, whose targets are the value less its output's level, and `monomials`."""
 
     form: Form
     reducer: Reducer
     survey: Survey
     floor: np.ndarray | None
     """With error bars, each output's fixed noise variance. Without, all values have weight 1."""
+    higher: list[Monomial]
+    """The linear terms' monomials of more than the first degree."""
+
+    @property
+    def monomials(self) -> list[Monomial]:
+        """The constant and each centred input, which an affine mean needs, and then `higher`."""
+        return [(), *((column,) for column in range(self.form.columns)), *self.higher]
 
     @property
     def shape(self) -> tuple[int, int]:
         """The shape of the sums."""
-        return self.form.outputs, self.reducer.length(self.form.columns + 2)
+        return self.form.outputs, self.reducer.length(1 + len(self.monomials))
 
     @property
     def fingerprint(self) -> np.ndarray:
-        """Numbers that differ between bases, and between fixed noises."""
+        """Numbers that differ between bases, between fixed noises, and between targets."""
         probe = self.survey.extent @ [0.382, 0.618]
-        return np.append(self.reducer.features(probe[None]), [] if self.floor is None else np.log(self.floor + 1e-300))
+        noise = [] if self.floor is None else np.log(self.floor + 1e-300)
+        return np.concatenate([self.reducer.features(probe[None])[0], noise, *((-1, *m) for m in self.higher)])
 
     def __call__(self, X: np.ndarray, *observed: np.ndarray) -> np.ndarray:
         (inputs, output, values, errors), _ = Cells.read(self.form, X, *observed)
         noise, centre = np.ones(len(output)), self.survey.extent.mean(axis=1)
         if self.floor is not None:
             require_noise(noise := self.floor[output] + errors)
-        targets = np.column_stack([values - self.survey.means[output, -2], np.ones(len(output)), inputs - centre])
+        targets = np.column_stack(
+            [values - self.survey.means[output, -2], monomials_at(inputs - centre, self.monomials)]
+        )
         return self.reducer.pack(inputs, output, 1 / noise, targets, self.form.outputs)
 
 
@@ -102,11 +113,18 @@ class ReducedProcess(Process):
         self.solver: LowRank = self.request(self.system, self.data.points)  # type: ignore[assignment,operator]
         known, p = self.data.yerr is not None, self.form.outputs
         floor = current_value(self.system.variances) if known else None
-        self.reduction = Reduction(self.form, self.solver.features.reducer, survey, floor)  # type: ignore[arg-type]
+        wanted = self.system.linear.monomials
+        higher = [monomial for monomial in wanted if len(monomial) > 1]
+        self.reduction = Reduction(self.form, self.solver.features.reducer, survey, floor, higher)  # type: ignore[arg-type]
         self.summary = source and source.reduce(self.reduction)
         self.variances = pt.constant(np.ones(p)) if known else self.system.variances
         offset = np.column_stack([survey.means[:, -2], np.zeros((p, self.form.columns))])
-        self.mixture = pt.concatenate([np.ones((p, 1)), offset - _coefficients(self.mean, survey)], axis=1)
+        affine = offset - _coefficients(self.mean, survey)
+        residual = pt.concatenate([np.ones((p, 1)), affine, np.zeros((p, len(higher)))], axis=1)
+        held = self.reduction.monomials
+        picked = np.eye(1 + len(held))[[1 + held.index(monomial) for monomial in wanted]]
+        self.mixture = pt.concatenate([residual[:, None], np.tile(picked, (p, 1, 1))], axis=1)
+        """Makes the residual and the linear terms' monomials of the reduction's targets."""
         self._totals: Callable[..., Totals] = Memo(self._reduce)
 
     def log_density(self, value: Variable, bind: Bind) -> Variable:
@@ -114,7 +132,8 @@ class ReducedProcess(Process):
         if any(current_value(tensor) is None for tensor in tensors):
             return super().log_density(value, bind)
         totals = Totals(*derive(self._totals, tensors))
-        evidence = evidence_of_sums(totals.sums(self.mixture), self.solver.features.prior(), self.variances)
+        prior, linear = self.solver.features.prior(), self.system.linear.covariance()
+        evidence = evidence_of_sums(totals.sums(self.mixture), prior, self.variances, linear)
         return evidence + totals.log_weight.sum() / 2 + self.validity
 
     def state(self, at: At) -> State:
@@ -137,4 +156,4 @@ class ReducedProcess(Process):
     def _reduce(self, X: np.ndarray, *observed: np.ndarray) -> Totals:
         self.solver.features.require(self.form.split(X, "X")[0], "X")
         packed = self.summary.packed if self.summary else self.reduction(X, *observed)
-        return self.reduction.reducer.unpack(packed, self.form.columns + 2)
+        return self.reduction.reducer.unpack(packed, 1 + len(self.reduction.monomials))

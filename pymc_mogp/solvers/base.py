@@ -1,26 +1,26 @@
 """What every solver answers.
 
 The log density and the latent function are graphs, for samplers. Everything else is NumPy, at one value of the
-hyperparameters. Vectors follow the order of `Points`. ``C`` is the noisy covariance of the training points,
-`residual` their values less the mean, and `extra` the noise variance that is not in ``System.noise``.
+hyperparameters. Vectors follow the order of `Points`. ``C`` is the noisy covariance of the training points without
+the linear terms, `residual` their values less the mean, and `extra` the noise variance that is not in ``System.noise``.
 """
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar
 
 import numpy as np
 import psutil
 from pytensor.graph import Variable
 
 from pymc_mogp.backends.evaluate import At
+from pymc_mogp.solvers.conditioned import Conditioned, draw_linear
 from pymc_mogp.solvers.factor import square_root
 from pymc_mogp.solvers.latent import dense_latent, factor_size
 from pymc_mogp.structure.layout import Layout
 from pymc_mogp.structure.points import Points, join
 from pymc_mogp.structure.system import Group, Selection, System, kernel_at
 
-Wanted = Literal["mean", "variance", "covariance"]
 Normals = Callable[[tuple], Variable]
 """Creates the model's standard normal variables, given their shape."""
 
@@ -41,32 +41,6 @@ def reserve(size: float, work: str, way_out: str) -> None:
             f"{work} needs about {size / 1e9:,.0f} GB of memory, and the limit is half of this machine's, "
             f"{memory_limit() / 1e9:,.0f} GB. {way_out}"
         )
-
-
-class Conditioned(ABC):
-    """``C``, ready for solving, at one value of the hyperparameters."""
-
-    chunk: int = 2**62
-    """The most new points that `moments` should get at once, unless their covariance is wanted."""
-
-    @abstractmethod
-    def moments(self, components: Selection, new: Points, wanted: Wanted) -> tuple[np.ndarray, Any]:
-        """Return the conditional mean of `components` at `new`, and None, their variance or covariance."""
-
-    @abstractmethod
-    def leave_out(self, members: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return ``C⁻¹ residual``, and the block of ``C⁻¹`` for each row of `members`, ``(rows, k, k)``.
-
-        `members`, ``(rows, k)``, lists points that share an input, padded with −1. Padding gets any value.
-        """
-
-    def predict(self, components: Selection, new: Points, wanted: Wanted) -> tuple[np.ndarray, Any]:
-        """Return `moments`, in bounded memory."""
-        if wanted == "covariance" or len(new) <= self.chunk:
-            return self.moments(components, new, wanted)
-        spans = (slice(start, start + self.chunk) for start in range(0, len(new), self.chunk))
-        means, variances = zip(*(self.moments(components, new.part(s), wanted) for s in spans), strict=True)
-        return np.concatenate(means), None if wanted == "mean" else np.concatenate(variances)
 
 
 class Solver(ABC):
@@ -102,6 +76,12 @@ class Solver(ABC):
     def condition(self, at: At, residual: np.ndarray, extra: np.ndarray) -> Conditioned:
         """Prepare to predict."""
 
+    def linear_inputs(self, layout: Layout) -> tuple[Variable, Variable]:
+        """Return the prior covariance of the linear terms' coefficients, and each point's monomials, ``(N, m)``."""
+        linear = self.system.linear
+        [features] = layout.derive(lambda points: [linear.at_points(points)])
+        return linear.covariance(), features
+
     def latent_cost(self) -> float:
         """Estimate the seconds of one value and gradient of `latent`."""
         n = factor_size(self.system, self.points)
@@ -114,6 +94,13 @@ class Solver(ABC):
     def latent(self, layout: Layout, normals: Normals, jitter: float) -> Variable:
         """Return the sum of the groups at the points, as a linear map of standard normal variables."""
         return dense_latent(self.system, layout, normals, jitter)
+
+    def draw_components(
+        self, at: At, system: System, components: Selection, points: Points, rng: np.random.Generator
+    ) -> np.ndarray:
+        """Draw `components` at any `points` from the prior. `system` has terms of this solver's own."""
+        smooth = self.draw(at, system.select(components), points, rng)
+        return smooth + draw_linear(at, system.linear, components, points, rng)
 
     def draw(self, at: At, groups: Sequence[Group], points: Points, rng: np.random.Generator) -> np.ndarray:
         """Draw the sum of `groups` at any `points` from the prior."""
@@ -143,9 +130,9 @@ class Solver(ABC):
         if self._joined is None or self._joined[0] is not new:
             self._joined = new, join(self.points, new)
         system, joint, count = self.system, self._joined[1], len(self.points)
-        wanted = joint.in_cell_order(self.draw(at, system.select(components), joint, rng))
-        others = system.select({term.component for term in system.terms} - components)
-        rest = self.draw(at, others, self.points, rng) + draw_noise(at, system, self.points, extra, rng)
+        wanted = joint.in_cell_order(self.draw_components(at, system, components, joint, rng))
+        rest = self.draw_components(at, system, system.components - components, self.points, rng)
+        rest += draw_noise(at, system, self.points, extra, rng)
         conditioned = self.condition(at, residual - wanted[:count] - rest, extra)
         return wanted[count:] + conditioned.predict(components, new, "mean")[0]
 

@@ -1,6 +1,7 @@
 """The solver that always applies: one Cholesky factor of the whole covariance."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -8,25 +9,31 @@ import pytensor.tensor as pt
 from pytensor.graph import Variable
 
 from pymc_mogp.backends.evaluate import At
-from pymc_mogp.backends.lapack import solve_and_invert
+from pymc_mogp.backends.lapack import fortran, product, product_transposed, solve_and_invert
 from pymc_mogp.backends.native import Native
 from pymc_mogp.backends.ops import log_density
-from pymc_mogp.solvers.base import Conditioned, Solver, Wanted, add_noise
+from pymc_mogp.solvers.base import Solver, add_noise
+from pymc_mogp.solvers.conditioned import Conditioned, Wanted
 from pymc_mogp.solvers.factor import Cholesky, square_root
 from pymc_mogp.solvers.gaussian import log_normal, symmetric
+from pymc_mogp.solvers.linear import integrate
 from pymc_mogp.solvers.tables import kernel_tables, table_cost, table_memory
 from pymc_mogp.structure.layout import Layout
 from pymc_mogp.structure.points import Points
 from pymc_mogp.structure.system import Selection, covariance_at, variance_at
 
 
-def _dense() -> Callable:
+def dense() -> Callable:
+    """Return the routine for the log density, then its gradient in all arguments up to `prior`."""
+
     def dense(
         tables: np.ndarray,
         B: np.ndarray,
         noise: np.ndarray,
         extra: np.ndarray,
         residual: np.ndarray,
+        prior: np.ndarray,
+        features: np.ndarray,
         slot: np.ndarray,
         position: np.ndarray,
         output: np.ndarray,
@@ -48,17 +55,22 @@ def _dense() -> Callable:
                     break
                 C[i, j] += noise[output[i], output[j]]
 
-        alpha = residual.copy()
-        logdet = solve_and_invert(C, alpha)
+        m, sides = features.shape[1], np.zeros((1 + len(prior), N))
+        for i in range(N):
+            sides[0, i] = residual[i]
+            for t in range(m):
+                sides[1 + output[i] * m + t, i] = features[i, t]
+        solved = sides.copy()
+        logdet = solve_and_invert(C, solved)
+        mixing, penalty, dprior = integrate(product_transposed(sides, solved), prior)
+        alphas, left = product(mixing, solved), product(mixing[:1], sides)[0]
 
-        # The gradient in C is G = (ααᵀ − C⁻¹) / 2. Each row of its upper triangle is used as soon as it is made.
+        # The gradient in C is (Σ ααᵀ − C⁻¹) / 2, and each entry above the diagonal stands for two.
+        fortran("dsyrk", "L", "N", N, len(alphas), 1.0, alphas, N, -1.0, C, N)
         dtables, dB, dnoise = np.zeros(tables.shape), np.zeros(B.shape), np.zeros((p, p))
         dextra, dresidual, quadratic = np.empty(N), np.empty(N), 0.0
         for i in range(N):
             row, slots, others, outputs = C[i, i:], slot[position[i]], position[i:], output[i:]
-            a, later = alpha[i], alpha[i:]
-            for j in range(N - i):
-                row[j] = a * later[j] - row[j]
             row[0] *= 0.5
             for g in range(len(B)):
                 table, b, dtable, db = tables[g], B[g, output[i]], dtables[g], dB[g, output[i]]
@@ -70,12 +82,12 @@ def _dense() -> Callable:
                 if site[j] != site[i]:
                     break
                 dnoise[output[i], output[j]] += C[i, j]
-            dextra[i], dresidual[i] = row[0], -a
-            quadratic += a * residual[i]
+            dextra[i], dresidual[i] = row[0], -alphas[0, i]
+            quadratic += alphas[0, i] * left[i]
         for g in range(len(B)):
             symmetric(dB[g])
         symmetric(dnoise)
-        return log_normal(quadratic + logdet, N), dtables, dB, dnoise, dextra, dresidual
+        return log_normal(quadratic + logdet + penalty, N), dtables, dB, dnoise, dextra, dresidual, dprior
 
     return dense
 
@@ -85,24 +97,35 @@ class Dense(Solver):
 
     name = "dense"
 
+    @cached_property
+    def design(self) -> np.ndarray:
+        """``H``."""
+        return self.system.linear.design(self.points).toarray()
+
     def describe(self) -> str:
         return f"one {len(self.points):,} × {len(self.points):,} matrix"
 
     def cost(self) -> float:
-        N, groups = len(self.points), self.system.groups
-        return 2e-6 + (6e-9 + 2e-9 * len(groups)) * N**2 + 2.4e-11 * N**3 + table_cost(groups, self.points)
+        N, groups, K = len(self.points), self.system.groups, self.system.linear.size
+        return (
+            2e-6
+            + (6e-9 + 2e-9 * len(groups) + 7e-11 * K) * N**2
+            + 2.4e-11 * N**3
+            + table_cost(self.system, self.points)
+        )
 
     def memory(self) -> float:
-        return 32.0 * len(self.points) ** 2 + table_memory(self.system.groups, self.points)
+        return 32.0 * len(self.points) ** 2 + table_memory(self.system, self.points)
 
     def log_density(self, layout: Layout, residual: Variable, extra: Variable) -> Variable:
         groups, p = self.system.groups, self.system.outputs
-        tables, slot, position = kernel_tables(groups, layout)
+        tables, slot, position = kernel_tables(self.system, layout)
         stacks = (
             [pt.stack(tables), pt.stack([g.B for g in groups])] if groups else [np.zeros((0, 0)), np.zeros((0, p, p))]
         )
-        data = [slot, position, *layout.derive(lambda points: [points.output, points.site])]
-        return log_density(Native(_dense), [*stacks, self.system.noise, extra, residual], data)
+        prior, features = self.linear_inputs(layout)
+        data = [features, slot, position, *layout.derive(lambda points: [points.output, points.site])]
+        return log_density(Native(dense), [*stacks, self.system.noise, extra, residual, prior], data)
 
     def condition(self, at: At, residual: np.ndarray, extra: np.ndarray) -> Conditioned:
         return _Factorised(self, at, residual, extra)
@@ -120,23 +143,25 @@ class Dense(Solver):
         # A prior draw factorises each kernel at all inputs. The conditional covariance may be the smaller job.
         if len(self.system.groups) * inputs**3 < M * (N + M) ** 2 or M > N + 2000:
             return super().conditional_draw(at, residual, extra, components, new, rng)
-        mean, covariance = self.condition(at, residual, extra).moments(components, new, "covariance")
-        root = square_root(covariance, variance_at(at, self.system.select(components), new))
+        mean, covariance = self.condition(at, residual, extra).predict(components, new, "covariance")
+        prior = variance_at(at, self.system.select(components), new)
+        root = square_root(covariance, np.maximum(prior, covariance.diagonal()))
         return mean + root @ rng.standard_normal(root.shape[1])
 
 
 class _Factorised(Conditioned):
-    def __init__(self, solver: Solver, at: At, residual: np.ndarray, extra: np.ndarray) -> None:
-        self.system, self.points, self.at = solver.system, solver.points, at
+    def __init__(self, solver: Dense, at: At, residual: np.ndarray, extra: np.ndarray) -> None:
+        super().__init__(solver.system, solver.points, at)
         C = add_noise(covariance_at(at, self.system.groups, self.points), at, self.system, self.points, extra)
         self.factor = Cholesky(C.T)
-        self.alpha = self.factor.solve(residual)
+        self.sides = np.column_stack([residual, solver.design])
+        self.alphas = self.factor.solve(self.sides)
         self.chunk = max(2**20 // len(residual), 256)
 
     def moments(self, components: Selection, new: Points, wanted: Wanted) -> tuple[np.ndarray, Any]:
         groups = self.system.select(components)
         cross = covariance_at(self.at, groups, new, self.points)
-        mean = cross @ self.alpha
+        mean = cross @ self.alphas
         if wanted == "mean":
             return mean, None
         V = self.factor.whiten(cross.T)
@@ -144,5 +169,8 @@ class _Factorised(Conditioned):
             return mean, variance_at(self.at, groups, new) - np.einsum("ij,ij->j", V, V)
         return mean, covariance_at(self.at, groups, new) - V.T @ V
 
-    def leave_out(self, members: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return self.alpha, self.factor.inverse()[members[:, :, None], members[:, None, :]]
+    def solutions(self, members: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return self.alphas, self.factor.inverse()[members[:, :, None], members[:, None, :]]
+
+    def projected(self) -> np.ndarray:
+        return self.sides[:, 1:].T @ self.alphas

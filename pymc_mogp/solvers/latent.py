@@ -11,6 +11,7 @@ from pymc_mogp.backends.native import Native
 from pymc_mogp.backends.ops import Mapping, Result
 from pymc_mogp.solvers.tables import kernel_tables
 from pymc_mogp.structure.layout import Layout
+from pymc_mogp.structure.linear import LinearTerms
 from pymc_mogp.structure.pairs import triangle
 from pymc_mogp.structure.points import Points
 from pymc_mogp.structure.system import System
@@ -75,9 +76,9 @@ def mix(B: Variable, F: Variable, outputs: int, jitter: float) -> Variable:
     return colour(((B + B.T) / 2).ravel(), pt.constant(slot), F.T, jitter)
 
 
-def at_points(values: Variable, layout: Layout, outputs: int) -> Variable:
-    """Pick the points from `values` at every distinct input and output, ``(n, p)``."""
-    [cells] = layout.derive(lambda points: [points.position.astype(np.int64) * outputs + points.output])
+def at_points(values: Variable, layout: Layout, outputs: int, row: Callable[[Points], np.ndarray]) -> Variable:
+    """Pick the points from `values`, ``(n, p)``, given the `row` of each."""
+    [cells] = layout.derive(lambda points: [row(points).astype(np.int64) * outputs + points.output % outputs])
     return values.ravel()[cells]
 
 
@@ -89,7 +90,7 @@ def factor_size(system: System, points: Points) -> int:
 def dense_latent(system: System, layout: Layout, normals: Callable[[tuple], Variable], jitter: float) -> Variable:
     """Factorise each group's ``B`` and ``K``, or the whole covariance where that is the smaller job."""
     groups, p, points = system.groups, system.outputs, layout.points
-    tables, slot, position = kernel_tables(groups, layout)
+    tables, slot, position = kernel_tables(system, layout)
     scattered = p > 1 and len(points) ** 3 <= 2 * len(groups) * len(points.inputs) ** 3
     if scattered or any(group.per_row for group in groups):
         output, whole_slot, i, j = layout.derive(lambda points: [points.output, *triangle(len(points))])
@@ -98,4 +99,11 @@ def dense_latent(system: System, layout: Layout, normals: Callable[[tuple], Vari
         return colour(whole, whole_slot, normals((output.shape[0],))[None, :], jitter)[0]
     Z = normals((len(groups), p, slot.shape[0]))
     parts = (mix(g.B, colour(tables[k], slot, Z[k], jitter), p, jitter) for k, g in enumerate(groups))
-    return at_points(sum(parts), layout, p)
+    return at_points(sum(parts), layout, p, lambda points: points.position)
+
+
+def linear_latent(linear: LinearTerms, layout: Layout, Z: Variable, jitter: float) -> Variable:
+    """Return the linear terms at the points, given standard normal `Z`, ``(K,)``."""
+    features, output = layout.derive(lambda points: [linear.at_points(points), points.output])
+    coefficients = mix(linear.covariance(), Z[:, None], linear.size, jitter).reshape((linear.outputs, -1))
+    return (coefficients[output] * features).sum(axis=1)

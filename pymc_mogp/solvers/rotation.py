@@ -67,6 +67,27 @@ def rotation(B: np.ndarray, noise: np.ndarray) -> tuple[np.ndarray, np.ndarray, 
     return signal, Pt, float(logdet)
 
 
+def unrotate(
+    values: np.ndarray, Pt: np.ndarray, mixing: np.ndarray, position: np.ndarray, output: np.ndarray
+) -> np.ndarray:
+    """Return the answers for the sides ``[r, H]`` at some cells, ``(M, 1 + K)``.
+
+    `values`, ``(p, n, 1 + m)``, are each rotated output's answers for its residual and for the monomials. They add up
+    with the weights ``mixing[:, o]`` to those of output ``o``.
+    """
+    first = (values[..., 0].T @ mixing)[position, output]
+    rest = np.tensordot(values[:, position, 1:] * mixing[:, output, None], Pt, (0, 0))
+    return np.column_stack([first, rest.mT.reshape(len(first), -1)])
+
+
+def project(features: np.ndarray, solved: np.ndarray, Pt: np.ndarray) -> np.ndarray:
+    """Return ``HᵀC⁻¹[r, H]``, given the monomials, ``(n, m)``, and the rotated solutions, ``(p, n, 1 + m)``."""
+    K, products = len(Pt) * features.shape[1], Pt[:, :, None, None] * (features.T @ solved)[:, None]
+    return np.column_stack(
+        [products[..., 0].sum(axis=0).ravel(), np.tensordot(products[..., 1:], Pt, (0, 0)).mT.reshape(K, K)]
+    )
+
+
 def rotation_obstacle(system: System) -> str | None:
     """Return why the outputs of `system` cannot be made independent, or None."""
     if len(system.groups) != 1:

@@ -1,7 +1,5 @@
 """Each group's kernel at the distinct pairs of points, as a graph."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph import Variable
@@ -9,16 +7,22 @@ from pytensor.graph import Variable
 from pymc_mogp.structure.layout import Layout
 from pymc_mogp.structure.pairs import count_lags, lag_table, triangle
 from pymc_mogp.structure.points import Points
-from pymc_mogp.structure.system import Group
+from pymc_mogp.structure.system import System
 
 
-def kernel_tables(groups: Sequence[Group], layout: Layout) -> tuple[list[Variable], Variable, Variable]:
+def _read(system: System, points: Points) -> np.ndarray:
+    """Return the distinct inputs, with zeros in the columns that no kernel reads, which would hide a grid."""
+    return points.inputs * np.isin(np.arange(points.inputs.shape[1]), system.columns)
+
+
+def kernel_tables(system: System, layout: Layout) -> tuple[list[Variable], Variable, Variable]:
     """Return a table for each group, `slot` and `position`.
 
     For points ``i ≤ j``, a group's kernel is ``table[slot[position[i], position[j]]]``.
     """
+    groups = system.groups
     if all(group.stationary for group in groups):
-        position, slot, *lags = layout.derive(lambda points: [points.position, *lag_table(points.inputs)])
+        position, slot, *lags = layout.derive(lambda points: [points.position, *lag_table(_read(system, points))])
         return [group.of_lags(*lags) for group in groups], slot, position
     per_row = any(group.per_row for group in groups)
 
@@ -31,19 +35,20 @@ def kernel_tables(groups: Sequence[Group], layout: Layout) -> tuple[list[Variabl
     return [group.of_pairs(X, first, second) for group in groups], slot, position
 
 
-def table_length(groups: Sequence[Group], points: Points) -> float:
+def table_length(system: System, points: Points) -> float:
     """Return about how many entries each table has."""
+    groups = system.groups
     if all(group.stationary for group in groups):
-        return count_lags(points.inputs)
+        return count_lags(_read(system, points))
     return len(points if any(group.per_row for group in groups) else points.inputs) ** 2 / 2
 
 
-def table_cost(groups: Sequence[Group], points: Points) -> float:
+def table_cost(system: System, points: Points) -> float:
     """Estimate the seconds that the tables and their gradient take."""
-    return 2e-8 * table_length(groups, points) * sum(len(group.factors) for group in groups)
+    return 2e-8 * table_length(system, points) * sum(len(group.factors) for group in system.groups)
 
 
-def table_memory(groups: Sequence[Group], points: Points) -> float:
+def table_memory(system: System, points: Points) -> float:
     """Estimate the bytes that the tables, their lags and their gradient take."""
-    arrays = 3 + points.inputs.shape[1] + sum(3 + 2 * len(group.factors) for group in groups)
-    return 8.0 * arrays * table_length(groups, points)
+    arrays = 3 + points.inputs.shape[1] + sum(3 + 2 * len(group.factors) for group in system.groups)
+    return 8.0 * arrays * table_length(system, points)

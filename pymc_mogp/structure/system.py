@@ -1,4 +1,4 @@
-"""A covariance as the solvers see it: groups of terms that share a ``B``, and noise."""
+"""A covariance as the solvers see it: groups of terms that share a ``B``, linear terms, and noise."""
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
@@ -14,6 +14,7 @@ from pymc_mogp.backends.evaluate import At, current_value, roots
 from pymc_mogp.backends.interpret import interpreted
 from pymc_mogp.structure.arrays import shape_of
 from pymc_mogp.structure.factors import Factor
+from pymc_mogp.structure.linear import LEVELS, LinearTerms
 from pymc_mogp.structure.points import Points
 from pymc_mogp.structure.terms import Term
 
@@ -119,6 +120,8 @@ class System:
     ----------
     terms : sequence of Term
     outputs : int
+    origin : ndarray, (d,)
+        A point amid the inputs, about which the linear terms are expanded.
     variances : tensor, (p,), optional
         Independent noise.
     noise_cov : tensor, (p, p), optional
@@ -131,12 +134,21 @@ class System:
         self,
         terms: Sequence[Term],
         outputs: int,
+        origin: np.ndarray,
         variances: Variable | None = None,
         noise_cov: Variable | None = None,
         known_errors: bool = False,
     ) -> None:
         self.terms, self.outputs, self.noise_cov = list(terms), outputs, noise_cov
-        self.groups = group_terms((t for t in terms if not t.white), outputs)
+        self.components = frozenset(term.component for term in terms)
+        self.linear = LinearTerms(terms, outputs, origin)
+        smooth = [t for t in terms if not t.white and t not in self.linear.terms]
+        if self.linear.terms and not smooth:  # a regression alone: the solvers get a process that is always zero
+            smooth = [Term(pt.constant(0.0, dtype="float64"), component=LEVELS)]
+        self.groups = group_terms(smooth, outputs)
+        """All terms that are neither white nor linear."""
+        self.columns = sorted({c for group in self.groups for f in group.factors for c in f.active if c != f.index})
+        """The input columns that `groups` read."""
         self.uneven_white = group_terms((t for t in terms if t.white and t.factors), outputs)
         self.uneven = known_errors or bool(self.uneven_white)
         """Whether some noise differs from value to value. Solvers receive that part as `extra`."""
@@ -154,6 +166,11 @@ class System:
             parts = [(g, tuple(t for t in g.terms if t.component in key)) for g in self.groups]
             self._selected[key] = [g if t == g.terms else Group(g.B, g.delays, t) for g, t in parts if t]
         return self._selected[key]
+
+    @cached_property
+    def kernels(self) -> list[Group]:
+        """`groups`, and the linear terms as kernels."""
+        return self.groups + group_terms(self.linear.terms, self.outputs)
 
     @cached_property
     def noise_is_singular(self) -> bool:

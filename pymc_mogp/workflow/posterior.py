@@ -14,7 +14,8 @@ from pymc_mogp.models import mixture
 from pymc_mogp.models.leave_out import LeaveOut
 from pymc_mogp.models.predictive import label_array
 from pymc_mogp.models.trace import Draws, hyperparameters
-from pymc_mogp.structure.system import System, covariance
+from pymc_mogp.structure.linear import LEVELS
+from pymc_mogp.structure.system import covariance, group_terms
 from pymc_mogp.workflow.columns import Axis
 
 DRAWS = 200
@@ -117,9 +118,11 @@ class Posterior:
         if not hasattr(self.gp, "cov_func"):
             raise TypeError(f"A {type(self.gp).__name__} has no fixed correlation among its outputs.")
         query, p = self.gp.query(False, component), len(self.labels)
-        terms = [term for term in self.gp.process.terms if term.component in query.components]
+        terms = [
+            term for term in self.gp.process.terms if term.component in query.components - {LEVELS} and not term.white
+        ]
         rows = np.column_stack([np.tile(np.median(self.observed[0], axis=0), (p, 1)), np.arange(p)])
-        graph = covariance(System(terms, p).groups, pt.constant(rows))
+        graph = covariance(group_terms(terms, p), pt.constant(rows))
         draws = Draws(hyperparameters([graph]), thin(self.idata, None))
         B = np.array([draws[k].value(graph) for k in range(len(draws))])
         sd = np.sqrt(B.diagonal(axis1=1, axis2=2))

@@ -26,14 +26,22 @@ def prediction_time():
     return once(lambda: gp.predict(Xnew, model.initial_point(), diag=True))
 
 
-def public(data):
+def exchange_rates(data, kernel):
     fx = pd.read_csv(data / "fx2007.csv").query("split == 'train'").dropna(subset="y")
+    return Work.from_table((kernel,), fx["day"], fx["output"], fx["y"], 20.0)
+
+
+def irish_wind(data):
+    wind = pd.read_csv(data / "irish_wind.csv").drop(columns="date").melt(ignore_index=False)
+    return Work.from_table(("Matern32",), wind.index, wind["variable"], wind["value"], 2.0)
+
+
+def public(data):
     for kernel, target in [("Matern12", 500), ("ExpQuad", 50)]:
-        work = Work.from_table((kernel,), fx["day"], fx["output"], fx["y"], 20.0)
+        work = exchange_rates(data, kernel)
         ours, theirs = median_time(gradient(work.ours()[0])), median_time(gradient(work.stock()[0]))
         yield Race(f"exchange rates, {len(work.y):,} values, {kernel}", ours, "`pm.gp.Marginal`", theirs, target)
-    wind = pd.read_csv(data / "irish_wind.csv").drop(columns="date").melt(ignore_index=False)
-    work = Work.from_table(("Matern32",), wind.index, wind["variable"], wind["value"], 2.0)
+    work = irish_wind(data)
     model = work.ours()[0]
     label = f"Irish wind, {len(work.y):,} values, Matern32"
     yield Race(label, median_time(gradient(model)), "tinygp", tinygp_time(work, model), 100)

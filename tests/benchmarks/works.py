@@ -70,15 +70,15 @@ class Work:
     def _noise(self):
         return pm.HalfNormal("noise", self.NOISE)
 
-    def _gp(self, solver, kind="LCM"):
+    def _gp(self, solver, kind="LCM", means=0):
         if kind == "MultiOutputGP":
-            return pymc_mogp.MultiOutputGP(self._stock_kernel(), self.p, means=0, solver=solver)
+            return pymc_mogp.MultiOutputGP(self._stock_kernel(), self.p, means=means, solver=solver)
         kernels, W, kappa = (
             list(parts) if kind == "LCM" else parts[0] for parts in zip(*self._terms(self.d), strict=True)
         )
         if kind == "MultiOutputMarginal":
-            return pymc_mogp.MultiOutputMarginal(0, [kernels], W=W, kappa=kappa, solver=solver)
-        return getattr(pymc_mogp, kind)(kernels, self.p, means=0, W=W, kappa=kappa, solver=solver)
+            return pymc_mogp.MultiOutputMarginal(means, [kernels], W=W, kappa=kappa, solver=solver)
+        return getattr(pymc_mogp, kind)(kernels, self.p, means=means, W=W, kappa=kappa, solver=solver)
 
     def _stock_kernel(self):
         d = self.d
@@ -90,9 +90,9 @@ class Work:
         [(kernel, W, kappa)] = self._terms(self.d)
         return [kernel, pm.gp.cov.Coregion(1, W, kappa)], [self.X[:: self.p, :-1], np.arange(self.p)[:, None]]
 
-    def ours(self, solver="auto", kind="LCM"):
+    def ours(self, solver="auto", kind="LCM", means=0):
         with pm.Model() as model:
-            gp = self._gp(solver, kind)
+            gp = self._gp(solver, kind, means)
             gp.marginal_likelihood("y", self.X, self.y, self._noise())
         return model, gp
 

@@ -9,7 +9,7 @@ from pymc_mogp.backends.evaluate import At
 from pymc_mogp.dynamics.ode.problem import Problem, Series, Solution, SolverError
 from pymc_mogp.dynamics.ode.process import Trajectory, queries, undefined
 from pymc_mogp.models.predictive import Query
-from pymc_mogp.solvers.base import Wanted
+from pymc_mogp.solvers.conditioned import Wanted
 from pymc_mogp.structure.form import Form
 from pymc_mogp.structure.points import Points, arrange
 

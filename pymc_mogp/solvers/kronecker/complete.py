@@ -1,6 +1,6 @@
 """The log density and its gradient when every output is seen at every site.
 
-Both routes take ``K``, ``λ`` and the rotated residuals `a`, ``(p, n)``. They overwrite `a` with ``C_j⁻¹ a_j``,
+Both routes take ``K``, ``λ`` and each rotated output's sides `a`, ``(p, R, n)``. They overwrite `a` with ``C_j⁻¹ a_j``,
 fill `traces` with ``tr C_j⁻¹K`` and ``tr C_j⁻¹``, and return ``Σ log|C_j|`` and the upper triangle of
 ``Σ λ_j C_j⁻¹``.
 """
@@ -19,6 +19,7 @@ from pymc_mogp.backends.lapack import (
 from pymc_mogp.backends.native import inner
 from pymc_mogp.solvers.gaussian import log_normal
 from pymc_mogp.solvers.kronecker.tridiagonal import into_basis, out_of_basis, tridiagonalise
+from pymc_mogp.solvers.linear import integrate_rotated, linked
 from pymc_mogp.solvers.rotation import rotate, rotate_back
 
 
@@ -51,22 +52,25 @@ def _reduce_once(K: np.ndarray, signal: np.ndarray, a: np.ndarray, traces: np.nd
     # K = Q T Qᵀ with T tridiagonal, so that each λ_j T + I costs O(n) to factorise and O(n²) to invert.
     n, logdet = len(K), 0.0
     (diagonal, off, Q), M = tridiagonalise(K), np.zeros((n, n))
-    into_basis(Q, a)
+    into_basis(Q, a.reshape(-1, n))
     pivot, link, row = np.empty(n), np.empty(n), np.zeros(n + 1)
     for j in range(len(a)):
-        weight, x, carried, previous = signal[j], a[j], 0.0, 0.0
-        for i in range(n):  # L D Lᵀ, and the forward solve
+        weight, carried = signal[j], 0.0
+        for i in range(n):  # L D Lᵀ
             pivot[i] = weight * diagonal[i] + 1.0 - carried
             link[i] = weight * off[i] / pivot[i]
             carried = link[i] * weight * off[i]
-            x[i] -= previous
-            previous = link[i] * x[i]
             logdet += np.log(pivot[i])
-        with_kernel, alone, previous, end = 0.0, 0.0, 0.0, n
+        for s in range(a.shape[1]):
+            x, previous = a[j, s], 0.0
+            for i in range(1, n):
+                x[i] -= link[i - 1] * x[i - 1]
+            for i in range(n - 1, -1, -1):
+                x[i] = previous = x[i] / pivot[i] - link[i] * previous
+        with_kernel, alone, end = 0.0, 0.0, n
         row[n] = 0.0
-        for i in range(n - 1, -1, -1):  # the backward solve, and the inverse row by row
+        for i in range(n - 1, -1, -1):  # the inverse, row by row
             step = -link[i]
-            x[i] = previous = x[i] / pivot[i] + step * previous
             row[i] = 1.0 / pivot[i] + step * step * row[i + 1]
             while end > i + 2 and abs(row[end - 1]) < 1e-100:  # rows decay, and subnormal numbers are slow
                 end -= 1
@@ -78,40 +82,70 @@ def _reduce_once(K: np.ndarray, signal: np.ndarray, a: np.ndarray, traces: np.nd
             with_kernel += diagonal[i] * row[i] + 2.0 * off[i] * row[i + 1]
             alone += row[i]
         traces[0, j], traces[1, j] = with_kernel, alone
-    out_of_basis(Q, a, M)
+    out_of_basis(Q, a.reshape(-1, n), M)
     return logdet, M
+
+
+@inner
+def _sides(Pt: np.ndarray, residual: np.ndarray, features: np.ndarray) -> np.ndarray:
+    """Return the sides of each rotated output, ``(p, 1 + m, n)``, given the monomials of each value on a full grid."""
+    p, m = len(Pt), features.shape[1]
+    n = len(residual) // p
+    rotated, sides = product_transposed(Pt, residual.reshape(n, p)), np.empty((p, 1 + m, n))
+    for j in range(p):
+        for i in range(n):
+            sides[j, 0, i] = rotated[j, i]
+        for t in range(m):
+            for i in range(n):
+                sides[j, 1 + t, i] = features[i * p, t]
+    return sides
 
 
 def complete(reduce: bool) -> Callable:
     """Return the routine, on the route for many outputs if `reduce`."""
     invert = _reduce_once if reduce else _factorise_each
 
-    def kronecker(table: np.ndarray, B: np.ndarray, noise: np.ndarray, residual: np.ndarray, slot: np.ndarray) -> tuple:
-        n, p = len(slot), len(B)
+    def kronecker(
+        table: np.ndarray,
+        B: np.ndarray,
+        noise: np.ndarray,
+        residual: np.ndarray,
+        prior: np.ndarray,
+        features: np.ndarray,
+        slot: np.ndarray,
+    ) -> tuple:
+        n, p, R = len(slot), len(B), 1 + features.shape[1]
         K = np.empty((n, n))
         for i in range(n):
             for k in range(i, n):
                 K[i, k] = K[k, i] = table[np.uint32(slot[i, k])]
         signal, Pt, noise_logdet = rotate(B, noise)
-        z = product_transposed(Pt, residual.reshape(n, p))
-        a, traces = z.copy(), np.empty((2, p))
-        logdet, total = invert(K, signal, a, traces)
-
-        quadratic, weighted = 0.0, np.empty((p, n))
+        sides = _sides(Pt, residual, features)
+        solved, traces, grams = sides.copy(), np.empty((2, p)), np.zeros((p, R, R))
+        logdet, total = invert(K, signal, solved, traces)
         for j in range(p):
+            fortran("dgemm", "T", "N", R, R, n, 1.0, sides[j], n, solved[j], n, 0.0, grams[j], R)
+        mixings, penalty, dprior, links = integrate_rotated(grams, Pt, prior)
+
+        a, weighted, slopes, quadratic = np.empty((p * R, n)), np.empty((p * R, n)), np.empty((p, n)), 0.0
+        for j in range(p):
+            fortran("dgemm", "N", "N", n, R, R, 1.0, solved[j], n, mixings[j], R, 0.0, a[j * R :], n)
+            for s in range(R):
+                for i in range(n):
+                    quadratic += mixings[j, 0, s] * sides[j, s, i] * a[j * R, i]
+                    weighted[j * R + s, i] = signal[j] * a[j * R + s, i]
             for i in range(n):
-                quadratic += z[j, i] * a[j, i]
-                weighted[j, i] = signal[j] * a[j, i]
-                z[j, i] = -a[j, i]
-        fortran("dgemm", "N", "T", n, n, p, 1.0, weighted, n, a, n, -1.0, total, n)
+                slopes[j, i] = -a[j * R, i]
+        fortran("dgemm", "N", "T", n, n, p * R, 1.0, weighted, n, a, n, -1.0, total, n)
         dtable = np.zeros(len(table))
         for i in range(n):
             total[i, i] *= 0.5
             for k in range(i, n):
                 dtable[np.uint32(slot[i, k])] += total[i, k]
-        dB = rotate_back(Pt, product_transposed(product(a, K), a), traces[0])
-        dnoise = rotate_back(Pt, product_transposed(a, a), traces[1])
-        dresidual = transposed_product(z, Pt).reshape(n * p)
-        return log_normal(quadratic + logdet + n * noise_logdet, n * p), dtable, dB, dnoise, dresidual
+        dB = rotate_back(Pt, linked(product_transposed(product(a, K), a), links, p), traces[0])
+        dnoise = rotate_back(Pt, linked(product_transposed(a, a), links, p), traces[1])
+        dresidual = transposed_product(slopes, Pt).reshape(n * p)
+        logp = log_normal(quadratic + logdet + n * noise_logdet + penalty, n * p)
+        return logp, dtable, dB, dnoise, dresidual, dprior
 
     return kronecker

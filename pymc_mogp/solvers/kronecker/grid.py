@@ -9,8 +9,10 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg import lapack
 
+from pymc_mogp.backends.native import Native
 from pymc_mogp.solvers.factor import Cholesky
-from pymc_mogp.solvers.rotation import rotation
+from pymc_mogp.solvers.linear import integration
+from pymc_mogp.solvers.rotation import project, rotation, unrotate
 
 
 class Grid:
@@ -57,6 +59,17 @@ class Grid:
         a = z * self.weight
         return a, float(np.vdot(z, a))
 
+    def solve_sides(self, residual: np.ndarray, features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Solve for `residual`, and on the full grid for the sites' monomials, ``(n, m)``.
+
+        Return each rotated output's solutions, ``(p, n, 1 + m)``, and the design's weights on `correction`, ``(g, K)``.
+        """
+        a = np.concatenate([self.solve(residual)[0][None], self.weight * (features.T @ self.U)[:, None]])
+        solved = (a @ self.U.T).transpose(1, 2, 0)
+        if not self.gaps or not features.size:
+            return solved, np.zeros((self.gaps, len(self.Pt) * features.shape[1]))
+        return solved, self.gap_factor.whiten(unrotate(solved, self.Pt, self.Pt, *self.missing[::-1])[:, 1:])
+
     def to_cells(self, a: np.ndarray) -> np.ndarray:
         """Take an array back from the eigenvectors to the grid."""
         return self.Pt.T @ a @ self.U.T
@@ -71,24 +84,50 @@ class Grid:
         return self.gap_factor.whiten_rows(H.reshape(self.gaps, -1)).reshape(H.shape)
 
 
+def projection(features: np.ndarray, solved: np.ndarray, Pt: np.ndarray, lost: np.ndarray) -> np.ndarray:
+    """Return the design's products with the solutions, ``(K, 1 + K)``, given what `Grid.solve_sides` returns."""
+    projected = project(features, solved, Pt)
+    projected[:, 1:] -= lost.T @ lost
+    return projected
+
+
+def _integrated(grid: Grid, residual: np.ndarray, prior: np.ndarray, features: np.ndarray) -> tuple:
+    """Return the first mixed side, the solutions for the others in the eigenvectors, and the rest of `integrate`."""
+    (output, site), (p, n), K = grid.seen, grid.weight.shape, len(prior)
+    if not K:
+        return residual, np.empty((0, p, n)), 0.0, np.empty((0, 0))
+    at_sites = np.empty((n, K // p))
+    at_sites[site] = features
+    solved, lost = grid.solve_sides(residual, at_sites)
+    projected = projection(at_sites, solved, grid.Pt, lost)
+    mixing, penalty, dprior = Native(integration)(np.vstack([np.append(0.0, projected[:, 0]), projected]), prior)
+    coefficients = mixing[:, 1:].reshape(1 + K, p, -1)
+    others = grid.weight * (grid.Pt @ coefficients[1:] @ (at_sites.T @ grid.U))
+    others -= np.tensordot(mixing[1:, 1:] @ lost.T, grid.correction, 1)
+    return residual + (coefficients[0, output] * features).sum(axis=1), others, penalty, dprior
+
+
 def with_gaps(
     table: np.ndarray,
     B: np.ndarray,
     noise: np.ndarray,
     residual: np.ndarray,
+    prior: np.ndarray,
+    features: np.ndarray,
     slot: np.ndarray,
     site: np.ndarray,
     output: np.ndarray,
 ) -> tuple:
-    """Return the log density and its gradient in the first four arguments."""
+    """Return the log density and its gradient in the first five arguments."""
     try:
         grid = Grid(table[slot], B, noise, site, output)
     except np.linalg.LinAlgError:
-        return np.array(-np.inf), *(np.zeros(x.shape) for x in (table, B, noise, residual))
+        return np.array(-np.inf), *(np.zeros(x.shape) for x in (table, B, noise, residual, prior))
+    residual, others, penalty, dprior = _integrated(grid, residual, prior, features)
     a, quadratic = grid.solve(residual)
-    logp = -0.5 * (quadratic + grid.logdet + len(residual) * np.log(2 * np.pi))
-    # The gradient in C is (ααᵀ + Σ H[k] H[k]ᵀ − Λ) / 2, so α is one more H[k].
-    H, Pt, U = np.concatenate([a[None], grid.correction]), grid.Pt, grid.U
+    logp = -0.5 * (quadratic + grid.logdet + penalty + len(residual) * np.log(2 * np.pi))
+    # The gradient in C is (Σ ααᵀ + Σ H[k] H[k]ᵀ − Λ) / 2, so each α is one more H[k].
+    H, Pt, U = np.concatenate([a[None], others, grid.correction]), grid.Pt, grid.U
     dB = (H * grid.spectrum @ H.mT).sum(axis=0) - np.diag(grid.weight @ grid.spectrum)
     dnoise = (H @ H.mT).sum(axis=0) - np.diag(grid.weight.sum(axis=1))
     H *= np.sqrt(grid.signal)[:, None]
@@ -97,4 +136,4 @@ def with_gaps(
     dK.flat[:: len(dK) + 1] *= 0.5
     dtable = np.bincount(slot.ravel(), dK.ravel(), len(table))
     logp = np.array(logp if np.isfinite(logp) else -np.inf)
-    return logp, dtable, Pt.T @ dB @ Pt / 2, Pt.T @ dnoise @ Pt / 2, -grid.to_cells(a)[grid.seen]
+    return logp, dtable, Pt.T @ dB @ Pt / 2, Pt.T @ dnoise @ Pt / 2, -grid.to_cells(a)[grid.seen], dprior

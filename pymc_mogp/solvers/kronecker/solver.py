@@ -9,11 +9,12 @@ from pytensor.graph import Variable
 from pymc_mogp.backends.evaluate import At
 from pymc_mogp.backends.native import Native
 from pymc_mogp.backends.ops import log_density
-from pymc_mogp.solvers.base import Conditioned, Solver, Wanted
+from pymc_mogp.solvers.base import Solver
+from pymc_mogp.solvers.conditioned import Conditioned, Wanted
 from pymc_mogp.solvers.factor import Cholesky
 from pymc_mogp.solvers.kronecker.complete import complete
-from pymc_mogp.solvers.kronecker.grid import Grid, with_gaps
-from pymc_mogp.solvers.rotation import rotation, rotation_obstacle
+from pymc_mogp.solvers.kronecker.grid import Grid, projection, with_gaps
+from pymc_mogp.solvers.rotation import rotation, rotation_obstacle, unrotate
 from pymc_mogp.solvers.tables import kernel_tables, table_cost, table_memory
 from pymc_mogp.structure.layout import Layout
 from pymc_mogp.structure.points import Points
@@ -26,8 +27,8 @@ def _complete(sites: int, outputs: int) -> Native:
 
 def _any_cells(*arrays: np.ndarray) -> tuple:
     """The routine for ``pm.Data``, in which gaps may come and go."""
-    _, B, _, residual, slot = arrays[:5]
-    return with_gaps(*arrays) if len(residual) < len(slot) * len(B) else _complete(len(slot), len(B))(*arrays[:5])
+    _, B, _, residual, _, _, slot = arrays[:7]
+    return with_gaps(*arrays) if len(residual) < len(slot) * len(B) else _complete(len(slot), len(B))(*arrays[:7])
 
 
 class Kronecker(Solver):
@@ -49,30 +50,34 @@ class Kronecker(Solver):
         return f"one B on a {n:,} × {p} grid of inputs and outputs" + (f" with {g:,} cells missing" if g else "")
 
     def cost(self) -> float:
-        n, p, g = self.sizes
-        shared = table_cost(self.system.groups, self.points) + 1e-7 * p**2 + 4e-10 * p**3 + 2e-10 * n * p * (n + p)
+        (n, p, g), K = self.sizes, self.system.linear.size
+        shared = table_cost(self.system, self.points) + 1e-7 * p**2 + 4e-10 * (p**3 + K**3)
+        shared += 2e-10 * n * (p + K) * (n + p + K)
         if g:
+            g += K
             correction = g * n * p * (1e-8 + 3e-11 * (g + n) + 2e-10 * p) + g**2 * (2e-8 + 1e-11 * g)
             return shared + 1.5e-4 + 1.5e-5 * p + 6e-8 * n**2 + 2.2e-10 * n**3 + correction
         return shared + 4e-6 + min(p, 3.5 if n < 500 else 5.5) * (7e-9 * n**2 + 2.4e-11 * n**3)
 
     def memory(self) -> float:
         n, p, g = self.sizes
-        return 64.0 * n**2 + 24.0 * g * (n * p + g) + table_memory(self.system.groups, self.points)
+        g += self.system.linear.size if g else 0
+        return 64.0 * n**2 + 24.0 * g * (n * p + g) + table_memory(self.system, self.points)
 
     def latent_cost(self) -> float:
         return super().latent_cost() * (1.001 if self.sizes[2] else 1.0)  # the same work, named dense if gappy
 
     def log_density(self, layout: Layout, residual: Variable, extra: Variable) -> Variable:
         n, p, gaps = self.sizes
-        [table], slot, _ = kernel_tables(self.system.groups, layout)
+        [table], slot, _ = kernel_tables(self.system, layout)
         position, site, output = layout.derive(lambda points: [points.site_position, points.site, points.output])
         if not layout.fixed or n > len(self.points.inputs):
             slot = slot[position][:, position]
-        parameters = [table, self.system.groups[0].B, self.system.noise, residual]
+        prior, features = self.linear_inputs(layout)
+        parameters = [table, self.system.groups[0].B, self.system.noise, residual, prior]
         if layout.fixed and not gaps:
-            return log_density(_complete(n, p), parameters, [slot])
-        return log_density(_any_cells, parameters, [slot, site, output])
+            return log_density(_complete(n, p), parameters, [features, slot])
+        return log_density(_any_cells, parameters, [features, slot, site, output])
 
     def condition(self, at: At, residual: np.ndarray, extra: np.ndarray) -> Conditioned:
         return _Diagonalised(self, at, residual)
@@ -80,12 +85,14 @@ class Kronecker(Solver):
 
 class _Diagonalised(Conditioned):
     def __init__(self, solver: Solver, at: At, residual: np.ndarray) -> None:
-        self.system, self.points, self.at = solver.system, solver.points, at
+        super().__init__(solver.system, solver.points, at)
         [group], points = self.system.groups, self.points
         self.sites, self.K, self.residual = points.inputs, kernel_at(at, group, points), residual
         if len(points.site_position) > len(self.sites):
             self.sites, self.K = self.sites[points.site_position], self.K[points.site_position][:, points.site_position]
         self.B, self.noise = at.value(group.B), at.value(self.system.noise)
+        self.features = self.system.linear.features(self.sites)
+        self.solved: tuple[np.ndarray, np.ndarray, np.ndarray] | None = None
         self.gaps = len(self.sites) * len(self.B) - len(points)
         self.chunk = max(2**20 // (len(self.sites) + self.gaps), 256)
 
@@ -93,42 +100,49 @@ class _Diagonalised(Conditioned):
     def grid(self) -> Grid:
         return Grid(self.K, self.B, self.noise, self.points.site, self.points.output)
 
-    @cached_property
-    def alpha(self) -> np.ndarray:
-        """``C⁻¹r`` on the grid, ``(p, n)``."""
-        return self.grid.to_cells(self.grid.solve(self.residual)[0])
-
-    @cached_property
-    def alpha_alone(self) -> np.ndarray:
-        """`alpha` when nothing else needs the eigenvectors: a few Cholesky factors cost less."""
-        if self.gaps or len(self.B) > 8:
-            return self.alpha
-        (signal, Pt, _), identity = rotation(self.B, self.noise), np.eye(len(self.K))
-        parts = zip(signal, Pt @ self.residual.reshape(len(self.K), -1).T, strict=True)
-        return Pt.T @ [Cholesky((weight * self.K + identity).T).solve(z) for weight, z in parts]
+    def _solve(self, alone: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return `Grid.solve_sides`, with ``Pᵀ`` between its results. If `alone`, nothing else needs the grid."""
+        if self.solved is None and alone and not self.gaps and len(self.B) <= 8:  # a few Cholesky factors cost less
+            (signal, Pt, _), identity = rotation(self.B, self.noise), np.eye(len(self.K))
+            sides = (np.column_stack([z, self.features]) for z in Pt @ self.residual.reshape(len(self.K), -1).T)
+            solved = [
+                Cholesky((weight * self.K + identity).T).solve(z) for weight, z in zip(signal, sides, strict=True)
+            ]
+            self.solved = np.array(solved), Pt, np.zeros((0, self.system.linear.size))
+        elif self.solved is None:
+            solutions, lost = self.grid.solve_sides(self.residual, self.features)
+            self.solved = solutions, self.grid.Pt, lost
+        return self.solved
 
     def moments(self, components: Selection, new: Points, wanted: Wanted) -> tuple[np.ndarray, Any]:
         groups, cells = self.system.select(components), (new.position, new.output)
         cross = np.zeros((len(new.inputs), len(self.sites)))
         for group in groups:
             cross += self.at(group.between, new.inputs, self.sites)
-        mean = (cross @ ((self.alpha_alone if wanted == "mean" else self.alpha).T @ self.B))[cells]
-        if wanted == "mean":
+        solved, Pt, lost = self._solve(alone=wanted == "mean")
+        mixing = Pt @ self.B
+        mean = unrotate(np.tensordot(cross, solved, (1, 1)).swapaxes(0, 1), Pt, mixing, *cells)
+        if wanted == "mean" and not lost.size:
             return mean, None
         grid = self.grid
-        cross, mixing = cross @ grid.U, grid.Pt @ self.B
+        cross = cross @ grid.U
         regained = np.empty((len(new), grid.gaps))  # what the missing cells would have explained
         for o in np.unique(new.output) if grid.gaps else ():
             regained[new.output == o] = cross[new.position[new.output == o]] @ (mixing[:, o] @ grid.correction).T
+        mean[:, 1:] -= regained @ lost
+        if wanted == "mean":
+            return mean, None
         if wanted == "variance":
             explained = (cross**2 @ (grid.weight.T @ mixing**2))[cells] - (regained**2).sum(axis=1)
             return mean, variance_at(self.at, groups, new) - explained
         explained = grid.sandwich(mixing, new.output, cross[new.position]) - regained @ regained.T
         return mean, covariance_at(self.at, groups, new) - explained
 
-    def leave_out(self, members: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def solutions(self, members: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         grid, site, output = self.grid, self.points.site[members], self.points.output[members]
-        H = grid.to_cells(grid.correction)[:, output, site].transpose(1, 2, 0)
+        (solved, Pt, lost), correction = self._solve(alone=False), grid.to_cells(grid.correction)[:, *grid.seen].T
+        alphas, H = unrotate(solved, Pt, Pt, self.points.site, self.points.output), correction[members]
+        alphas[:, 1:] -= correction @ lost
         # Λ[(i, o), (k, o′)] = Σ_j P[o, j] P[o′, j] C_j⁻¹[i, k]. Sites at one input have consecutive numbers.
         step = np.where(members < 0, 0, site - site[:, :1])
         P, blocks = grid.Pt.T[output], -H @ H.mT
@@ -137,4 +151,7 @@ class _Diagonalised(Conditioned):
                 i, k = (np.minimum(np.arange(len(grid.U)) + shift, len(grid.U) - 1) for shift in (left, right))
                 inverses = ((grid.U[i] * grid.U[k]) @ grid.weight.T)[site[:, 0], None, :]
                 blocks += (P * inverses * (step == left)[..., None]) @ (P * (step == right)[..., None]).mT
-        return self.alpha[grid.seen], blocks
+        return alphas, blocks
+
+    def projected(self) -> np.ndarray:
+        return projection(self.features, *self._solve(alone=True))

@@ -5,9 +5,11 @@ from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from pymc_mogp.backends.evaluate import At
-from pymc_mogp.solvers.base import Conditioned, Wanted, reserve
+from pymc_mogp.solvers.base import reserve
+from pymc_mogp.solvers.conditioned import Conditioned, Wanted
 from pymc_mogp.solvers.lowrank.features import Features
 from pymc_mogp.solvers.lowrank.regression import Posterior, Sums
 from pymc_mogp.solvers.lowrank.totals import times
@@ -38,20 +40,28 @@ class Reader:
         self.groups = system.groups if self.components is None else system.select(self.components)
         self.reducer, self.prior = features.reducer_at(at, self.components), features.prior_at(at, self.components)
 
-    def moments(self, points: Points, weights: np.ndarray | None, blocks: Blocks | None = None) -> np.ndarray:
-        """Return its values for `weights`, ``(channels, M)``, and its variances for `blocks`, ``(2, N)``."""
-        reducer, result, folded = self.reducer, np.zeros((2, len(points))), {}
+    def values(self, points: Points, weights: np.ndarray) -> np.ndarray:
+        """Return its values for each of `weights`, ``(R, channels, M)``, as ``(N, R)``."""
+        return self.moments(points, weights, None)[0]
+
+    def moments(self, points: Points, weights: np.ndarray, blocks: Blocks | None) -> tuple[np.ndarray, np.ndarray]:
+        """Return `values`, and its variances for `blocks`."""
+        reducer, folded = self.reducer, {}
+        values, variances = np.empty((len(points), len(weights))), np.zeros(len(points))
         step = reducer.chunk * max(len(points) // len(points.inputs), 1)
         for span in (slice(start, start + step) for start in range(0, len(points), step)):
             X, row, channel = self._rows(points.part(span))
-            table, (values, variances) = reducer.table(X), result[:, span]
-            if weights is not None:
-                values[:] = reducer.linear(table, weights)[row, channel]
-            for o in np.flatnonzero(np.bincount(channel)).tolist() if blocks else ():
-                if o not in folded:
-                    folded[o] = reducer.fold(blocks(o, o))  # type: ignore[misc]
-                variances[channel == o] = reducer.quadratic(table[row[channel == o]], folded[o])
-        return result
+            table = reducer.table(X)
+            for o in np.flatnonzero(np.bincount(channel)).tolist():
+                members = np.flatnonzero(channel == o)
+                own = table[row[members]]
+                if len(weights):
+                    values[span][members] = reducer.linear(own, weights[:, o])
+                if blocks:
+                    if o not in folded:
+                        folded[o] = reducer.fold(blocks(o, o))
+                    variances[span][members] = reducer.quadratic(own, folded[o])
+        return values, variances
 
     def covariance(self, points: Points, blocks: Blocks) -> np.ndarray:
         """Return its covariance, given that of the weights."""
@@ -66,7 +76,7 @@ class Reader:
 
     def spread(self, points: Points, blocks: Blocks, joint: bool) -> np.ndarray:
         """Return its variances, or its `joint` covariance."""
-        return self.covariance(points, blocks) if joint else self.moments(points, None, blocks)[1]
+        return self.covariance(points, blocks) if joint else self.moments(points, np.empty(0), blocks)[1]
 
     def exact(self, points: Points, joint: bool) -> np.ndarray:
         """Return the exact prior's variances, or its `joint` covariance."""
@@ -88,16 +98,18 @@ class Regression(Conditioned):
     """The low-rank model given the data."""
 
     def __init__(self, features: Features, points: Points, at: At, summed: Summed) -> None:
-        self.features, self.points, self.at, self.summed = features, points, at, summed
+        super().__init__(features.system, points, at)
+        self.features, self.summed = features, summed
+        self._solved: dict[Selection | None, tuple[Reader, Posterior]] = {}
 
     def moments(self, components: Selection, new: Points, wanted: Wanted) -> tuple[np.ndarray, Any]:
         self.features.require(new.inputs, "Xnew")
-        (reader, posterior), remainder = self._posterior(components), self.features.remainder
+        (reader, posterior), remainder = self._weights(components), self.features.remainder
 
         def blocks(o: int, other: int) -> np.ndarray:  # with a remainder, the change from the exact prior
             return posterior.covariance(o, other) - np.diag(posterior.matrices[o, other] * remainder)
 
-        mean, spread = reader.moments(new, posterior.mean()[0], blocks if wanted == "variance" else None)
+        mean, spread = reader.moments(new, posterior.mean(), blocks if wanted == "variance" else None)
         if wanted == "mean":
             return mean, None
         spread = reader.covariance(new, blocks) if wanted == "covariance" else spread
@@ -106,8 +118,12 @@ class Regression(Conditioned):
     def draw(self, components: Selection, new: Points, rng: np.random.Generator) -> np.ndarray:
         """Draw `components` at `new`."""
         self.features.require(new.inputs, "Xnew")
-        reader, posterior = self._posterior(components)
-        values = reader.moments(new, posterior.draw(rng)[0])[0]
+        reader, posterior = self._weights(components)
+        means = reader.values(new, np.concatenate([posterior.draw(rng, 1), posterior.mean()[1:]]))
+        values = means[:, 0]
+        if self.system.linear.size:
+            loadings, centre = self.loadings(components, new, means)
+            values += loadings @ (centre + rng.standard_normal(len(centre)))
         if not self.features.remainder:
             return values
         reserve(48.0 * len(new) ** 2, f"A joint draw at {len(new):,} points", "`predict_posterior` works in chunks.")
@@ -115,31 +131,46 @@ class Regression(Conditioned):
         spectrum, vectors = np.linalg.eigh(reader.remainder(new, joint=True) / scale / scale[:, None])
         return values + scale * (vectors @ (np.sqrt(np.maximum(spectrum, 0.0)) * rng.standard_normal(len(new))))
 
+    def solutions(self, members: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        (residual, extra), points, (reader, posterior) = self.summed.values(), self.points, self._weights(None)
+        noise, covariance = self.at.value(self.system.variances)[points.output] + extra, cache(posterior.covariance)
+        sides = np.column_stack([residual, self.system.linear.design(points).toarray()])
+        alphas = (sides - reader.values(points, posterior.mean())) / noise[:, None]
+        own = np.where(members >= 0, noise[members], 1.0)
+        # C⁻¹ = N⁻¹ − N⁻¹ V N⁻¹, where V is the posterior covariance of the function.
+        V = self._blocks(lambda part, joint: reader.spread(part, covariance, joint), members)
+        return alphas, (np.eye(members.shape[1]) - V / own[:, None, :]) / own[:, :, None]
+
     def leave_out(self, members: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        (residual, extra), points, (reader, posterior) = self.summed.values(), self.points, self._posterior(None)
-        noise, covariance = (
-            self.at.value(self.features.system.variances)[points.output] + extra,
-            cache(posterior.covariance),
-        )
-        present, identity = members >= 0, np.eye(members.shape[1])
-        both, own = present[:, :, None] & present[:, None, :], np.where(present, noise[members], 1.0)
-        alpha = (residual - reader.moments(points, posterior.mean()[0])[0]) / noise
-        # C⁻¹ = N⁻¹ − N⁻¹ H N⁻¹, where H is the posterior covariance of the function.
-        H = both * self._blocks(lambda part, joint: reader.spread(part, covariance, joint), members)
-        blocks = (identity - H / own[:, None, :]) / own[:, :, None]
+        alpha, blocks = super().leave_out(members)
         if not self.features.remainder:
             return alpha, blocks
         # A value that is left out is predicted like a new one, so the remainder adds to its variance.
-        growth = identity + blocks @ (both * self._blocks(reader.remainder, members))
+        present = members >= 0
+        both = present[:, :, None] & present[:, None, :]
+        growth = np.eye(members.shape[1]) + both * blocks @ (
+            both * self._blocks(self._weights(None)[0].remainder, members)
+        )
         alpha[members[present]] = np.linalg.solve(growth, (alpha[members] * present)[..., None])[..., 0][present]
         return alpha, np.linalg.solve(growth, blocks)
 
-    def _posterior(self, components: Selection | None) -> tuple[Reader, Posterior]:
-        reader = Reader(self.features, self.at, components)
-        # Inducing values belong to the whole function, and a part reads them through its own covariance.
-        part = None if reader.components is None or self.features.remainder else reader.prior
-        prior = reader.prior if part is None else self.features.prior_at(self.at)
-        return reader, Posterior(self.summed.sums, prior, self.summed.variances, part)
+    def projected(self) -> np.ndarray:
+        (_, _, squares, _), variances, _ = self.summed
+        scaled, posterior = squares[:, 1:] / variances[:, None, None], next(iter(self._solved.values()))[1]
+        return np.column_stack([scaled[..., 0].ravel(), block_diag(*scaled[..., 1:])]) - posterior.explained()[1:]
+
+    def _weights(self, components: Selection | None) -> tuple[Reader, Posterior]:
+        """Return the reader of `components`, and the posterior of its weights given each side."""
+        if components not in self._solved:
+            reader, sums = Reader(self.features, self.at, components), self.summed.sums
+            # Inducing values belong to the whole function, and a part reads them through its own covariance.
+            part = None if reader.components is None or self.features.remainder else reader.prior
+            prior = reader.prior if part is None else self.features.prior_at(self.at)
+            _, p, M = sums.cross.shape
+            design = np.eye(p)[:, None, :, None] * sums.cross[1:]
+            sides = sums._replace(cross=np.concatenate([sums.cross[:1], design.reshape(-1, p, M)]))
+            self._solved[components] = reader, Posterior(sides, prior, self.summed.variances, part)
+        return self._solved[components]
 
     def _blocks(self, spread: Callable[[Points, bool], np.ndarray], members: np.ndarray) -> np.ndarray:
         """Return the block of a covariance for each row of `members`. Neighbouring rows hold neighbouring points."""

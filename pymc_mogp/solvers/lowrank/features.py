@@ -10,6 +10,7 @@ from pytensor.graph import Variable
 from pymc_mogp.backends.evaluate import At
 from pymc_mogp.solvers.lowrank.regression import Prior
 from pymc_mogp.solvers.lowrank.totals import Reducer
+from pymc_mogp.structure.points import Points
 from pymc_mogp.structure.system import Selection, System
 
 
@@ -32,6 +33,11 @@ class Features(ABC):
     def channels(self) -> int:
         """The number of weights that a feature has."""
         return 1 if self.per_row else self.system.outputs
+
+    def monomials(self, points: Points) -> np.ndarray:
+        """Return the linear terms' targets at `points`. With one channel for all outputs, they are the whole design."""
+        linear = self.system.linear
+        return linear.design(points).toarray() if self.per_row else linear.at_points(points)
 
     @abstractmethod
     def describe(self) -> str:

@@ -183,7 +183,7 @@ def _graded(Z: np.ndarray) -> Inducing:
 
 
 def _metric(problem: Problem) -> np.ndarray:
-    """Return one over each column's shortest typical length scale, or over its range where it has none."""
+    """Return one over each column's shortest typical length scale, or else its range; zero if it is not read."""
     factors = [factor for group in problem.system.groups for factor in group.factors]
     plain = [f for f in factors if f.stationary and isinstance(f.kernel, cov.Stationary)]
     directions = [d for f in plain for place in range(len(f.active)) if not (d := Direction(f, place)).periodic]
@@ -191,4 +191,5 @@ def _metric(problem: Problem) -> np.ndarray:
     medians = np.median([[at.value(length) for length in lengths] for at in prior_draws(lengths)], axis=0)
     metric = np.zeros(len(ranges))
     np.maximum.at(metric, np.array([d.column for d in directions], int), 1 / np.abs(medians))
-    return np.where(metric > 0, metric, 1 / np.where(ranges > 0, ranges, 1.0))
+    read = np.isin(np.arange(len(ranges)), problem.system.columns)
+    return np.where(metric > 0, metric, read / np.where(ranges > 0, ranges, 1.0))

@@ -13,14 +13,18 @@ from pymc_mogp.solvers.lowrank.precision import precision
 
 
 class Sums(NamedTuple):
-    """All that the regression needs of the data. ``R`` independent replicates share the inputs and the prior."""
+    """All that the regression needs of the data.
+
+    The ``T`` *targets* are the values and then the ``m`` monomials of the linear terms or, without those, independent
+    replicates of the values that share the inputs and the prior.
+    """
 
     gram: Any
     """``ΦᵀΦ`` for each output, ``(p, M, M)``, or ``(1, M, M)`` if they share it."""
     cross: Any
-    """``Φᵀy``, ``(R, p, M)``."""
+    """``Φᵀ`` times each target, ``(T, p, M)``."""
     squares: Any
-    """``yᵀy`` over all replicates, ``(p,)``."""
+    """The products among the values and the monomials, over all replicates, ``(p, 1 + m, 1 + m)``."""
     count: Any
     """The values in all replicates, ``(p,)``."""
 
@@ -28,7 +32,7 @@ class Sums(NamedTuple):
     def of(cls, features: np.ndarray, Y: np.ndarray) -> "Sums":
         """Return the sums for one output, given `features`, ``(n, M)``, and `Y`, ``(n,)`` or ``(n, R)``."""
         cross = np.atleast_2d(Y.T @ features)[:, None]
-        return cls((features.T @ features)[None], cross, np.array([np.vdot(Y, Y)]), np.array([float(Y.size)]))
+        return cls((features.T @ features)[None], cross, np.full((1, 1, 1), np.vdot(Y, Y)), np.array([float(Y.size)]))
 
 
 class Prior(NamedTuple):
@@ -65,7 +69,8 @@ def _floats(*arrays: Any) -> list[np.ndarray]:
 
 def evidence(sums: Sums, prior: Prior, variances: Any) -> Evidence:
     """Return the log density with the weights integrated out, for noise `variances`, ``(p,)``; −inf on failure."""
-    value, *gradients = Native(routines.evidence)(*_floats(*prior, variances, *sums), np.array(False))
+    arrays = _floats(*prior, variances, *sums[:3], np.zeros((0, 0)), sums.count)
+    value, *gradients = Native(routines.evidence)(*arrays, np.array(False))
     return Evidence(float(value), *gradients[:3])
 
 
@@ -87,8 +92,12 @@ class Posterior:
         self.whole, self.matrices = part is None, (prior if part is None else part).matrices
         # The covariance of the whitened weights with those of `part`, (latent, output, feature kept).
         self.loadings = F if part is None else np.einsum("abj,boj->aoj", inverse, self.matrices[..., self.kept])
-        pull = np.einsum("aoj,roj->ajr", F, sums.cross[..., self.kept] / arrays[2][:, None])
-        self.latent = self._by_block(Cholesky.solve, pull)
+        self.pull = np.einsum("aoj,roj->ajr", F, sums.cross[..., self.kept] / arrays[2][:, None])
+        self.latent = self._by_block(Cholesky.solve, self.pull)
+
+    def explained(self) -> np.ndarray:
+        """Return what the weights explain of the products among the targets, ``(R, R)``."""
+        return np.tensordot(self.pull, self.latent, ([0, 1], [0, 1]))
 
     def mean(self) -> np.ndarray:
         """Return the mean, ``(R, p, M)``."""
@@ -105,13 +114,14 @@ class Posterior:
         covariance[np.ix_(self.kept, self.kept)] += block
         return covariance
 
-    def draw(self, rng: np.random.Generator) -> np.ndarray:
-        """Return a draw, ``(R, p, M)``."""
+    def draw(self, rng: np.random.Generator, count: int | None = None) -> np.ndarray:
+        """Return a draw for each target, or for the first `count`, ``(R, p, M)``."""
 
         def colour(factor: Cholesky, z: np.ndarray) -> np.ndarray:
             return solve_triangular(factor.L, z, trans="T", lower=True, check_finite=False)
 
-        weights = self._weights(self.latent + self._by_block(colour, rng.standard_normal(self.latent.shape)))
+        latent = self.latent[..., :count]
+        weights = self._weights(latent + self._by_block(colour, rng.standard_normal(latent.shape)))
         free = self.matrices.copy()  # the covariance given the whitened weights
         free[..., self.kept] -= np.einsum("aoj,abj->obj", self.loadings, self.loadings)
         free[..., self.kept] *= not self.whole

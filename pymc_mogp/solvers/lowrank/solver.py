@@ -9,7 +9,7 @@ from pytensor.graph import Variable
 
 from pymc_mogp.backends.evaluate import At, is_constant
 from pymc_mogp.solvers.base import Normals, Solver
-from pymc_mogp.solvers.latent import mix
+from pymc_mogp.solvers.latent import at_points, mix
 from pymc_mogp.solvers.lowrank.conditioned import Reader, Regression, Summed
 from pymc_mogp.solvers.lowrank.features import Features
 from pymc_mogp.solvers.lowrank.products import products
@@ -74,18 +74,18 @@ class LowRank(Solver):
 
     def log_density(self, layout: Layout, residual: Variable, extra: Variable) -> Variable:
         system, features = self.system, self.features
-        X, output = layout.derive(self._cells)
+        (monomials, X, output), linear = layout.derive(self._cells), system.linear.covariance()
         prior, noise = features.prior(), system.variances[output] + extra
         weight, variances, logp = pt.ones(output.shape, "float64"), system.variances, 0.0
         if system.uneven or features.per_row:
             weight, variances, logp = 1.0 / noise, np.ones(features.channels), -pt.log(noise).sum() / 2
         if features.reducer:
             logp += evidence_of_values(
-                features.reducer, prior, variances, system.outputs, [weight, residual, X, output]
+                features.reducer, prior, variances, linear, system.outputs, [weight, residual, monomials, X, output]
             )
         else:
-            sums = self._sums(layout, residual, weight)
-            logp += evidence_of_sums(sums, prior, variances)
+            sums = self._sums(layout, residual, weight, monomials)
+            logp += evidence_of_sums(sums, prior, variances, linear)
         if features.remainder:  # Titsias's term, −Σ (k − q) / 2 noise
             exact = variance(system.groups, pt.specify_shape(X, (None, self.points.inputs.shape[1] + 1)))
             captured = pt.dot(prior.spectra, pt.diagonal(sums.gram, axis1=1, axis2=2).T)
@@ -102,7 +102,8 @@ class LowRank(Solver):
             variances = at.value(self.system.variances)
         features.require(points.inputs, "X")
         X = points.rows if features.per_row else points.rows[:, :-1]
-        sums = reducer.sums(X, channel, variances[channel] / noise, residual, features.channels)
+        targets = np.column_stack([residual, features.monomials(points)])
+        sums = reducer.sums(X, channel, variances[channel] / noise, targets, features.channels)
         return Regression(features, points, at, Summed(sums, variances, lambda: (residual, extra)))
 
     def latent(self, layout: Layout, normals: Normals, jitter: float) -> Variable:
@@ -117,15 +118,14 @@ class LowRank(Solver):
             diagonal = pt.diag(K)
             root = pt.linalg.cholesky(K + pt.diag(jitter * diagonal + pt.eq(diagonal, 0.0)))
             weights = pt.linalg.solve_triangular(root.T, weights, lower=False)
-        [cells] = layout.derive(lambda points: [self._row(points).astype(np.int64) * p + points.output % p])
-        return pt.dot(raw, weights).ravel()[cells]
+        return at_points(pt.dot(raw, weights), layout, p, self._row)
 
     def draw(self, at: At, groups: Sequence[Group], points: Points, rng: np.random.Generator) -> np.ndarray:
         if not groups:
             return np.zeros(len(points))
         reader = Reader(self.features, at, frozenset(term.component for group in groups for term in group.terms))
         self.features.require(points.inputs, "X")
-        values = reader.moments(points, draw_weights(reader.prior.matrices, rng))[0]
+        values = reader.values(points, draw_weights(reader.prior.matrices, rng)[None])[:, 0]
         if self.features.remainder:  # drawn independently, which gives each value its exact variance
             values += np.sqrt(np.maximum(reader.remainder(points), 0.0)) * rng.standard_normal(len(points))
         return values
@@ -141,7 +141,7 @@ class LowRank(Solver):
 
     def _cells(self, points: Points) -> list[np.ndarray]:
         self.features.require(points.inputs, "X")
-        return [points.rows, points.output]
+        return [self.features.monomials(points), points.rows, points.output]
 
     def _row(self, points: Points) -> np.ndarray:
         return np.arange(len(points), dtype=np.int32) if self.features.per_row else points.position
@@ -160,18 +160,22 @@ class LowRank(Solver):
             return pt.specify_shape(X, (None, features.size)), np.zeros((0, 0))
         return features.graph(pt.specify_shape(X, (None, self.points.inputs.shape[1] + features.per_row)))
 
-    def _sums(self, layout: Layout, residual: Variable, weight: Variable) -> Sums:
+    def _sums(self, layout: Layout, residual: Variable, weight: Variable, monomials: Variable) -> Sums:
         M, p, (raw, K) = self.features.size, self.features.channels, self._raw(layout)
+        m = self.system.linear.size // p
         [count] = layout.derive(lambda points: [np.bincount(points.output % p, minlength=p)])
         if layout.fixed and self.complete:
-            row, targets = self.points.site_position, residual.reshape((-1, p))
-            sums = products(raw, K, np.ones(len(row)), targets, row, np.array([0, len(row)]), (1, M + p))
-            return Sums(sums[:, :M, :M], sums[:, M:, :M], pt.diag(sums[0, M:, M:]), count)
+            row, targets = self.points.site_position, pt.concatenate([residual.reshape((-1, p)), monomials[::p]], 1)
+            sums = products(raw, K, np.ones(len(row)), targets, row, np.array([0, len(row)]), (1, M + p + m))
+            own = M + np.column_stack([np.arange(p), np.tile(p + np.arange(m), (p, 1))])  # each output's targets
+            squares = sums.ravel()[own[:, :, None] * (M + p + m) + own[:, None]]
+            return Sums(sums[:, :M, :M], sums[0, :, :M][own.T], squares, count)
 
         def by_output(points: Points) -> list[np.ndarray]:
             order = np.argsort(points.output % p, kind="stable")
             return [order, self._row(points)[order], np.searchsorted(points.output[order] % p, np.arange(p + 1))]
 
         order, row, bounds = layout.derive(by_output)
-        sums = products(raw, K, weight[order], residual[order, None], row, bounds, (p, M + 1))
-        return Sums(sums[:, :M, :M], sums[None, :, M, :M], sums[:, M, M], count)
+        targets = pt.concatenate([residual[:, None], monomials], 1)
+        sums = products(raw, K, weight[order], targets[order], row, bounds, (p, M + 1 + m))
+        return Sums(sums[:, :M, :M], sums[:, M:, :M].transpose(1, 0, 2), sums[:, M:, M:], count)

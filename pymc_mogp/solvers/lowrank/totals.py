@@ -24,9 +24,11 @@ class Totals(NamedTuple):
     """The sum of the logarithms of the weights, ``(p,)``."""
 
     def sums(self, mixture: Any) -> Sums:
-        """Return the sums for the values ``targets @ mixture[o]``. Arrays and tensors both do."""
-        squares = (mixture[:, :, None] * self.squares * mixture[:, None, :]).sum(axis=(1, 2))
-        return Sums(self.gram, (mixture[:, :, None] * self.cross).sum(axis=1)[None], squares, self.count)
+        """Return the sums for the new targets that `mixture`, ``(p, T′, T)``, makes. Arrays and tensors both do."""
+        half = (mixture[..., None] * self.squares[:, None]).sum(axis=2)
+        squares = (half[:, :, None] * mixture[:, None]).sum(axis=3)
+        cross = (mixture[..., None] * self.cross[:, None]).sum(axis=2)
+        return Sums(self.gram, cross.transpose(1, 0, 2), squares, self.count)
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,9 +105,12 @@ class Reducer:
         gram, shape = np.array([self.gram(part) for part in moments[: 1 if shared else p]]), (p, targets, -1)
         return Totals(gram, cross.reshape(shape), squares.reshape(shape), count[:, 0], log_weight[:, 0])
 
-    def sums(self, X: np.ndarray, output: np.ndarray, weight: np.ndarray, y: np.ndarray, p: int, **share: bool) -> Sums:
-        """Return the sums for the values `y` of `p` outputs."""
-        return self.unpack(self.pack(X, output, weight, y[:, None], p), 1, **share).sums(np.ones((p, 1)))
+    def sums(
+        self, X: np.ndarray, output: np.ndarray, weight: np.ndarray, targets: np.ndarray, p: int, **share: bool
+    ) -> Sums:
+        """Return the sums for the `targets`, ``(N, T)``, of `p` outputs."""
+        totals = self.unpack(self.pack(X, output, weight, targets, p), targets.shape[1], **share)
+        return Sums(totals.gram, totals.cross.transpose(1, 0, 2).copy(), totals.squares, totals.count)
 
 
 def times(Phi: np.ndarray, matrix: np.ndarray) -> np.ndarray:

@@ -6,45 +6,51 @@ from typing import Any
 import numpy as np
 
 from pymc_mogp.backends.native import inner
-from pymc_mogp.backends.simd import lanes
+from pymc_mogp.backends.simd import aligned, lanes, matrix
 from pymc_mogp.solvers.statespace.atoms import Atom
+from pymc_mogp.solvers.statespace.design import design
 from pymc_mogp.solvers.statespace.filter import forward
 from pymc_mogp.solvers.statespace.transition import pattern, rate_gradient, transform
 from pymc_mogp.solvers.statespace.update import update
 
 
 @functools.cache
-def backward(p: int, atoms: tuple[Atom, ...], colouring: bool) -> Any:
-    """Return ``gradient(model, series, seed, sums)``.
+def backward(p: int, atoms: tuple[Atom, ...], colouring: bool, m: int = 0) -> Any:
+    """Return ``gradient(model, series, prepared, seed, sums)``, where `prepared` is most of what `prepare` returns.
 
     It differentiates the log density, or if `colouring` the product of `seed` and the data made. It adds the
-    gradients in `cross`, `rates` and `steps` to the three arrays of `sums`, and returns ``rᵀC⁻¹r + log|C|`` and
-    the gradients in `variances` and `values`.
+    gradients in `cross`, `rates` and `steps` to the three arrays of `sums`. It returns ``rᵀC⁻¹r + log|C|`` for the
+    first side, and the gradients in `variances` and in that side, ``(1, N)``; with one output, in every side.
     """
-    prepare, replay, D, first = forward(p, atoms, "colour" if colouring else "density")
-    area, count, filled = D * (D + 1), len(atoms), len(pattern(atoms).entries)
-    apply, pull, add = transform(p, atoms, True), rate_gradient(p, atoms), lanes(D).add
-    _, _, release, scatter = update(D)
+    _, replay, D, area, first, _, _ = forward(p, atoms, "colour" if colouring else "density", m)
+    K, count, filled = p * m, len(atoms), len(pattern(atoms).entries)
+    apply, pull, (_, _, release, scatter) = transform(p, atoms, True), rate_gradient(p, atoms), update(D)
+    offset, width, _, release_design, _, move_design, pull_design = design(p, atoms, K)
+    add, (_, add_design, dot_design), kept = lanes(D).add, lanes(width), K if p == 1 else 0
+    add_product, put_line = matrix(D, width).add_product, lanes(8).put
 
     @inner
-    def gradient(model: tuple, series: tuple, seed: np.ndarray, sums: tuple) -> tuple:
+    def gradient(model: tuple, series: tuple, prepared: tuple, seed: np.ndarray, sums: tuple) -> tuple:
         rates = model[1]
-        steps, moved, output, _, values = series
+        steps, moved, output, _, values, _ = series
         dcross, drates, dsteps = sums
+        length, checkpoints, history = prepared
+        states, phi, V, E, scratch = history
         N, deviance = len(steps), 0.0
-        length, checkpoints, history = prepare(model, series)
-        states, phi, V, scratch = history
-        W, dv, dvariances, dvalues = np.zeros(area), np.empty(D), np.empty(N), np.empty(N)
+        S, W, dv, de = aligned(area), aligned(area), aligned(D), aligned(width)
+        dvariances, dsides = np.empty(N), np.empty((1 + kept, N))
         for block in range(len(checkpoints) - 1, -1, -1):
             low, high = block * length, min((block + 1) * length, N)
-            replay(model, series, checkpoints[block], low, high, history)
+            for line in range(0, area, 8):
+                put_line(S, line, 1.0, checkpoints, block * area + line)
+            replay(model, series, S, low, high, history)
             for j in range(high - low - 1, -1, -1):
                 i, k = np.uint64(low + j), j * (D + 3)
                 o, r, s = np.int64(output[i]), V[np.uint64(k + D)], V[np.uint64(k + D + 1)]
                 dr, ds = release(W, V, k, dv)
                 if colouring:  # the value made is c·m + r, with r = z √s
                     root = np.sqrt(s)
-                    dvalues[i] = (dr + seed[i]) * root
+                    dsides[0, i] = (dr + seed[i]) * root
                     ds += 0.5 * (dr + seed[i]) * values[i] / root
                     dr = -seed[i]
                 else:
@@ -52,7 +58,15 @@ def backward(p: int, atoms: tuple[Atom, ...], colouring: bool) -> Any:
                     deviance += r * scaled + np.log(s)
                     ds += 0.5 * (scaled * scaled - 1.0 / s)
                     dr -= scaled
-                    dvalues[i] = dr
+                    dsides[0, i] = dr
+                if K:
+                    release_design(W, V, k, E, j * width, de)
+                    ds -= (dot_design(de, 0, E, j * width) + 0.5 * dot_design(E, j * width, E, j * width) / s) / s
+                    add_product(W, offset, 1.0 / s, E, j * width, dv, 0)
+                    for a in range(count):
+                        add_design(W, offset + (first[a] + o) * width, -1.0, de, 0)
+                    for side in range(kept):
+                        dsides[1 + side, i] = de[side]
                 dvariances[i] = ds
                 for a in range(count):
                     dv[np.uint64(first[a] + o)] += ds
@@ -62,6 +76,9 @@ def backward(p: int, atoms: tuple[Atom, ...], colouring: bool) -> Any:
                 if moved[i]:
                     dsteps[i] += pull(W, states, j * area, rates, steps[i], drates)
                     apply(W, phi, j * filled, scratch)
-        return deviance, dvariances, dvalues
+                    if K:
+                        dsteps[i] += pull_design(W, states, j * area, rates, steps[i], drates)
+                        move_design(W, phi, j * filled, scratch)
+        return deviance, dvariances, dsides
 
     return gradient

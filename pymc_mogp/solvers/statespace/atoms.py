@@ -38,9 +38,15 @@ class Atom(NamedTuple):
         return (self.degree + 1) * (1 + self.oscillates)
 
 
+def _length(kernel: Any) -> Variable:
+    """Return the length scale in time. A kernel may read that column more than once."""
+    first, *more = length_scales(kernel)
+    return sum((ls**-2 for ls in more), first**-2) ** -0.5 if more else abs(first)
+
+
 def _atoms(term: Term) -> list[tuple[Atom, list[Any], Any, Any]]:
     """Return the atoms of a product, each with its slots' weights, ``λ`` and ``ω``."""
-    kernels = [(type(f.kernel), abs(length_scales(f.kernel)[0])) for f in term.factors]
+    kernels = [(type(f.kernel), _length(f.kernel)) for f in term.factors]
     decays = [(MATERN[kind][0], MATERN[kind][1] / ls) for kind, ls in kernels if kind in MATERN]
     waves = [2 * np.pi / ls for kind, ls in kernels if kind is Cosine]
     rate = sum((rate for _, rate in decays), as_float(0.0))
@@ -69,7 +75,7 @@ class Realisation:
         found.sort(key=lambda entry: entry[0])  # so that more models share compiled code
         matrices = [group.B for group in groups]
         if noise_cov is not None:
-            found.append((Atom(0, False, True), [1.0], 0.0, 0.0, len(matrices), -1))
+            found.append((Atom(0, False, True), [1.0], 0.0, 0.0, len(matrices), None))
             matrices.append(noise_cov)
         atoms, weights, rates, frequencies, sources, components = zip(*found, strict=True)
         self.atoms: tuple[Atom, ...] = atoms

@@ -25,25 +25,20 @@ def _series(weights: np.ndarray, first: np.ndarray, steps: np.ndarray, jitter: f
 
 def colour(atoms: tuple[Atom, ...], jitter: float) -> Callable:
     """Return the routine from ``weights, rates, Z, steps`` to the draws, shaped like `Z`, ``(r, n)``."""
-    _, replay, D, first = forward(1, atoms, "colour")
-    area, filled, length = D * (D + 1), len(pattern(atoms).entries), 256
+    _, replay, D, area, first, unmixed, _ = forward(1, atoms, "colour")
+    filled, length = len(pattern(atoms).entries), 256
 
     def apply_filter(weights: np.ndarray, rates: np.ndarray, Z: np.ndarray, steps: np.ndarray) -> tuple:
         if Z.shape[1] != len(steps):
             raise ValueError(RESIZED)
         n, F, shared = len(steps), np.empty(Z.shape), _series(weights, first, steps, jitter)
-        history = (
-            np.empty(length * area),
-            np.empty(length * filled),
-            np.empty(length * (D + 3)),
-            np.empty(area),
-        )
-        V = history[2]
+        history = np.empty(0), np.empty(length * filled), np.empty(length * (D + 3)), np.empty(0), np.empty(area)
+        V, model = history[2], unmixed(weights, rates, rates)
         for c in range(len(Z)):
-            S, series = np.zeros(area), (shared[0], shared[1], shared[2], shared[3], Z[c])
+            S, series = np.zeros(area), (shared[0], shared[1], shared[2], shared[3], Z[c], steps)
             for low in range(0, n, length):
                 high = min(low + length, n)
-                replay((weights, rates, rates), series, S, low, high, history)
+                replay(model, series, S, low, high, history)
                 for j in range(high - low):
                     F[c, low + j] = V[j * (D + 3) + D] + V[j * (D + 3) + D + 2]
         return (F,)
@@ -53,18 +48,19 @@ def colour(atoms: tuple[Atom, ...], jitter: float) -> Callable:
 
 def reverse_colour(atoms: tuple[Atom, ...], jitter: float) -> Callable:
     """Return the routine that takes the same and the draws' cotangent, to the first three's gradients."""
-    gradient, first = backward(1, atoms, True), forward(1, atoms, "colour").first
+    gradient, (prepare, _, _, _, first, unmixed, _) = backward(1, atoms, True), forward(1, atoms, "colour")
 
     def reverse_filter(
         weights: np.ndarray, rates: np.ndarray, Z: np.ndarray, steps: np.ndarray, dF: np.ndarray
     ) -> tuple:
         n, dZ, shared = len(steps), np.empty(Z.shape), _series(weights, first, steps, jitter)
         sums, dvariance = (np.zeros(len(weights)), np.zeros(len(rates)), np.zeros(n)), 0.0
+        model = unmixed(weights, rates, rates)
         for c in range(len(Z)):
-            series = shared[0], shared[1], shared[2], shared[3], Z[c]
-            _, dvariances, dvalues = gradient((weights, rates, rates), series, dF[c], sums)
+            series = shared[0], shared[1], shared[2], shared[3], Z[c], steps
+            _, dvariances, dvalues = gradient(model, series, prepare(model, series)[:3], dF[c], sums)
             for i in range(n):
-                dZ[c, i] = dvalues[i]
+                dZ[c, i] = dvalues[0, i]
                 dvariance += dvariances[i]
         for k in first:
             sums[0][k] += jitter * dvariance

@@ -1,27 +1,28 @@
 """The routines that return the log density and its gradient.
 
-Both take ``weights, B, rates, noise, steps, extra, residual``, which they differentiate, then
-``source, moved, output``.
+Both take ``weights, B, rates, noise, steps, extra, residual, prior``, which they differentiate, then
+``features, source, moved, output``.
 """
 
 from collections.abc import Callable
 
 import numpy as np
 
-from pymc_mogp.backends.lapack import product_transposed, transposed_product
+from pymc_mogp.backends.lapack import product, product_transposed, transposed_product
 from pymc_mogp.solvers.gaussian import log_normal, symmetric
+from pymc_mogp.solvers.linear import integrate, integrate_rotated, linked
 from pymc_mogp.solvers.rotation import rotate, rotate_back
 from pymc_mogp.solvers.statespace.adjoint import backward
 from pymc_mogp.solvers.statespace.atoms import Atom
-from pymc_mogp.solvers.statespace.filter import cross_covariance
+from pymc_mogp.solvers.statespace.filter import cross_covariance, forward
 from pymc_mogp.solvers.statespace.transition import coefficients, pattern
 
 Array = np.ndarray
 
 
-def joint(p: int, atoms: tuple[Atom, ...]) -> Callable:
+def joint(p: int, atoms: tuple[Atom, ...], m: int) -> Callable:
     """Return the routine with one filter for all outputs. It reads only the diagonal of `noise`."""
-    gradient = backward(p, atoms, False)
+    (prepare, *_, unmixed, mix), gradient = forward(p, atoms, "density", m), backward(p, atoms, False, m)
 
     def statespace(
         weights: Array,
@@ -31,6 +32,8 @@ def joint(p: int, atoms: tuple[Atom, ...]) -> Callable:
         steps: Array,
         extra: Array,
         residual: Array,
+        prior: Array,
+        features: Array,
         source: Array,
         moved: Array,
         output: Array,
@@ -40,8 +43,12 @@ def joint(p: int, atoms: tuple[Atom, ...]) -> Callable:
         for i in range(N):
             variances[i] = noise[output[i], output[i]] + extra[i]
         dcross, drates, dsteps = np.zeros(len(cross)), np.zeros(len(rates)), np.zeros(N)
-        series = steps, moved, output, variances, residual
-        deviance, dextra, dresidual = gradient((cross, rates, rates), series, rates, (dcross, drates, dsteps))
+        series = steps, moved, output, variances, residual, features.reshape(N * m)
+        model = unmixed(cross, rates, rates)
+        length, checkpoints, history, gram = prepare(model, series)
+        mixing, penalty, dprior = integrate(gram, prior)
+        model, prepared = mix(model, mixing, checkpoints), (length, checkpoints, history)
+        deviance, dextra, dsides = gradient(model, series, prepared, rates, (dcross, drates, dsteps))
         dweights, dB, dnoise = np.zeros(slots), np.zeros(B.shape), np.zeros((p, p))
         for i in range(N):
             dnoise[output[i], output[i]] += dextra[i]
@@ -52,14 +59,15 @@ def joint(p: int, atoms: tuple[Atom, ...]) -> Callable:
                     dB[source[a], o, i] += dcross[(o * slots + a) * p + i] * weights[a]
         for g in range(len(B)):
             symmetric(dB[g])
-        return log_normal(deviance, N), dweights, dB, drates, dnoise, dsteps, dextra, dresidual
+        return log_normal(deviance + penalty, N), dweights, dB, drates, dnoise, dsteps, dextra, dsides[0], dprior
 
     return statespace
 
 
-def rotated(atoms: tuple[Atom, ...]) -> Callable:
+def rotated(atoms: tuple[Atom, ...], m: int) -> Callable:
     """Return the routine with one small filter an output, for one ``B`` and no gaps."""
-    gradient, fill = backward(1, atoms, False), coefficients(atoms)
+    (prepare, *_, unmixed, mix), gradient = forward(1, atoms, "density", m), backward(1, atoms, False, m)
+    fill, R = coefficients(atoms), 1 + m
     start, entries, _, _ = pattern(atoms)
     first, row, column = start[:-1].copy(), entries[:, 0].copy(), entries[:, 1].copy()
 
@@ -71,6 +79,8 @@ def rotated(atoms: tuple[Atom, ...]) -> Callable:
         steps: Array,
         extra: Array,
         residual: Array,
+        prior: Array,
+        features: Array,
         source: Array,
         moved: Array,
         output: Array,
@@ -78,53 +88,76 @@ def rotated(atoms: tuple[Atom, ...]) -> Callable:
         N, p, slots = len(residual), len(noise), len(weights)
         n = N // p
         signal, Pt, noise_logdet = rotate(B[0], noise)
-        a = product_transposed(Pt, residual.reshape(n, p))
+        z = product_transposed(Pt, residual.reshape(n, p))
         gaps, ones, always, zeros = np.empty(n), np.empty(n), np.empty(n, np.bool_), np.zeros(n, np.int32)
+        monomials, cross, grams = np.empty(n * m), np.empty((p, slots)), np.empty((p, R, R))
         for i in range(n):
             gaps[i], ones[i], always[i] = steps[i * p], 1.0, True
-        dweights, drates, dgaps = np.zeros(slots), np.zeros(len(rates)), np.zeros(n)
-        dsignal, traces, cross, total = np.zeros(p), np.zeros((2, p)), np.empty(slots), n * noise_logdet
+            for t in range(m):
+                monomials[i * m + t] = features[i * p, t]
+        starts = []
         for j in range(p):
-            dcross = np.zeros(slots)
             for k in range(slots):
-                cross[k] = signal[j] * weights[k]
-            series = gaps, always, zeros, ones, a[j]
-            deviance, dvariances, dvalues = gradient((cross, rates, rates), series, rates, (dcross, drates, dgaps))
+                cross[j, k] = signal[j] * weights[k]
+            series = gaps, always, zeros, ones, z[j], monomials
+            length, checkpoints, history, gram = prepare(unmixed(cross[j], rates, rates), series)
+            starts.append(checkpoints)
+            for s in range(R):
+                for t in range(R):
+                    grams[j, s, t] = gram[s, t]
+        mixings, penalty, dprior, links = integrate_rotated(grams, Pt, prior)
+
+        dweights, drates, dgaps, a = np.zeros(slots), np.zeros(len(rates)), np.zeros(n), np.empty((p * R, n))
+        dsignal, traces, total = np.zeros(p), np.zeros((2, p)), n * noise_logdet + penalty
+        for j in range(p):
+            model, dcross = mix((cross[j], rates, rates), mixings[j], starts[j]), np.zeros(slots)
+            series, prepared = (gaps, always, zeros, ones, z[j], monomials), (length, starts[j], history)
+            deviance, dvariances, dsides = gradient(model, series, prepared, rates, (dcross, drates, dgaps))
             total += deviance
             for k in range(slots):
                 dweights[k] += signal[j] * dcross[k]
                 dsignal[j] += weights[k] * dcross[k]
+            trace = 0.0
             for i in range(n):
-                a[j, i] = dvalues[i]
-                traces[1, j] += dvalues[i] ** 2 - 2.0 * dvariances[i]
+                z[j, i] = dsides[0, i]
+                trace -= 2.0 * dvariances[i]
+            for s in range(R):
+                for i in range(n):
+                    a[j * R + s, i] = dsides[s, i]
+                    trace += dsides[s, i] ** 2
+            traces[1, j] = trace
 
         # aᵀ K a needs no filter: carry the sums Σ φ(t_i − t_k) w a_k along, for half of K.
+        width = p * R
         sums, moving, half, phi = (
-            np.zeros((slots, p)),
-            np.empty((slots, p)),
-            np.zeros((p, n)),
+            np.zeros((slots, width)),
+            np.empty((slots, width)),
+            np.zeros((n, width)),
             np.empty(len(row)),
         )
+        own = np.empty(width)
         for i in range(n):
             fill(phi, 0, rates, gaps[i])
+            for j in range(width):
+                own[j] = a[j, i]
             for k in range(slots):
-                for j in range(p):
-                    moving[k, j] = weights[k] * a[j, i]
+                for j in range(width):
+                    moving[k, j] = weights[k] * own[j]
             for e in range(len(row)):
-                for j in range(p):
+                for j in range(width):
                     moving[row[e], j] += phi[e] * sums[column[e], j]
             sums, moving = moving, sums
             for k in first:
-                for j in range(p):
-                    half[j, i] += 2.0 * sums[k, j] - weights[k] * a[j, i]
-        moment = product_transposed(a, half)
+                for j in range(width):
+                    half[i, j] += 2.0 * sums[k, j] - weights[k] * own[j]
+        moment = linked(product(a, half), links, p)
         symmetric(moment)
         for j in range(p):
             moment[j, j] = 2.0 * dsignal[j]
         dB = rotate_back(Pt, moment, traces[0]).reshape(1, p, p)
-        dnoise = rotate_back(Pt, product_transposed(a, a), traces[1])
-        dresidual = transposed_product(a, Pt).reshape(N)
+        dnoise = rotate_back(Pt, linked(product_transposed(a, a), links, p), traces[1])
+        dresidual = transposed_product(z, Pt).reshape(N)
         # Without delays or uneven noise, `steps` and `extra` are data, and their gradients are never read.
-        return log_normal(total, N), dweights, dB, drates, dnoise, np.zeros(N), np.zeros(N), dresidual
+        return log_normal(total, N), dweights, dB, drates, dnoise, np.zeros(N), np.zeros(N), dresidual, dprior
 
     return rotated_statespace

@@ -1,7 +1,9 @@
 """The forward pass, in blocks that a backward pass can replay from checkpoints.
 
 Point ``i`` observes the first slot of every atom, for ``output[i]``. ``cross[o]`` is ``P∞ c`` for output ``o``.
-The state moves by ``steps[i]`` before the point if ``moved[i]``. `variances` and `values` are per point.
+The state moves by ``steps[i]`` before the point if ``moved[i]``. `variances`, `values` and the ``m`` monomials in
+`features` are per point. The filter runs on the values and on the ``K = p m`` columns of the design, mixed as in
+`solvers.linear`. The model holds that mixing as `shift`, which is ``−β̂``, and `spread`, which is ``T``, flat and padded.
 """
 
 import functools
@@ -10,8 +12,9 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from pymc_mogp.backends.native import inner
-from pymc_mogp.backends.simd import lanes
+from pymc_mogp.backends.simd import aligned, lanes, matrix
 from pymc_mogp.solvers.statespace.atoms import Atom
+from pymc_mogp.solvers.statespace.design import design
 from pymc_mogp.solvers.statespace.transition import coefficients, pattern, transform
 from pymc_mogp.solvers.statespace.update import update
 
@@ -26,14 +29,21 @@ class Filter(NamedTuple):
     """The forward pass for one shape of state."""
 
     prepare: Any
-    """``prepare(model, series)`` returns the block length, the state at each block's start, and the history."""
+    """``prepare(model, series)`` returns the block length, the state at each block's start, the history and, for a
+    density with a design, the Gram matrix of the sides."""
     replay: Any
     """``replay(model, series, state, low, high, history)`` filters one block. The history is flat and holds, for
-    each point: the moved state; the entries of ``φ``; and the record, followed by ``c·m``."""
+    each point: the moved state; the entries of ``φ``; the record, followed by ``c·m``; and the design's innovations."""
     size: int
     """``D``."""
+    area: int
+    """The numbers in a state, means included."""
     first: np.ndarray
     """The index in the state of each atom's first number."""
+    unmixed: Any
+    """``unmixed(cross, rates, chosen)`` returns the model whose sides are the values and the design themselves."""
+    mix: Any
+    """``mix(model, mixing, checkpoints)`` returns the model for mixed sides, and mixes the checkpoints' means."""
 
 
 @inner
@@ -49,61 +59,106 @@ def cross_covariance(weights: np.ndarray, B: np.ndarray, source: np.ndarray) -> 
 
 
 @functools.cache
-def forward(p: int, atoms: tuple[Atom, ...], mode: Mode) -> Filter:
+def forward(p: int, atoms: tuple[Atom, ...], mode: Mode, m: int = 0) -> Filter:
     """Return the forward pass for `p` outputs."""
     start, entries, _, _ = pattern(atoms)
     D, count, first, filled = int(start[-1]) * p, len(atoms), start[:-1] * p, len(entries)
-    area, colouring, smoothing = D * (D + 1), mode == "colour", mode == "smooth"
-    fill, apply, (gather, absorb, _, _), put = (
-        coefficients(atoms),
-        transform(p, atoms, False),
-        update(D),
-        lanes(D).put,
-    )
+    K, colouring, smoothing = p * m, mode == "colour", mode == "smooth"
+    fill, apply, (gather, absorb, _, _) = coefficients(atoms), transform(p, atoms, False), update(D)
+    offset, width, absorb_design, _, move_design, _, _ = design(p, atoms, K)
+    area = -(-(offset + D * width * (K > 0)) // 8) * 8
+    (put, _, _), (put_design, add_design, dot_design), put_line = lanes(D), lanes(width), lanes(8).put
+    with_gram, add_outer = K > 0 and mode == "density", matrix(K, width).add_outer
 
     @inner
     def replay(model: tuple, series: tuple, S: np.ndarray, low: int, high: int, history: tuple) -> None:
-        cross, rates, chosen = model
-        steps, moved, output, variances, values = series
-        states, phi, V, scratch = history
+        cross, rates, chosen, shift, spread = model
+        steps, moved, output, variances, values, features = series
+        states, phi, V, E, scratch = history
         for i in range(np.uint64(low), np.uint64(high)):
             j = np.int64(i) - low
             if moved[i]:
                 fill(phi, j * filled, rates, steps[i])
                 apply(S, phi, j * filled, scratch)
-                if not smoothing:
-                    for row in range(D + 1):
-                        put(states, j * area + row * D, 1.0, S, row * D)
+                if K:
+                    move_design(S, phi, j * filled, scratch)
+                if len(states):
+                    for line in range(0, area, 8):
+                        put_line(states, j * area + line, 1.0, S, line)
             o, k = np.int64(output[i]), j * (D + 3)
             put(V, k, 1.0, cross, o * D)
             query = smoothing and o >= p
-            o, s = o - p * query, variances[i]
+            o, s, value = o - p * query, variances[i], values[i]
             V[np.uint64(k + D)] = 0.0
             for a in range(count):
                 gather(V, k, S, first[a] + o, chosen[a] if query else 1.0)
             for a in range(count):
                 s += V[np.uint64(k + first[a] + o)] * (chosen[a] if query else 1.0)
+            if K:
+                for t in range(m):
+                    feature = features[np.uint64(np.int64(i) * m + t)]
+                    value += feature * shift[np.uint64(o * m + t)]
+                    if t == 0:
+                        put_design(E, j * width, feature, spread, o * m * width)
+                    else:
+                        add_design(E, j * width, feature, spread, (o * m + t) * width)
+                for a in range(count):
+                    add_design(E, j * width, -chosen[a] if query else -1.0, S, offset + (first[a] + o) * width)
             if colouring and s < variances[i]:  # only rounding can bring it there
                 s = variances[i]
             predicted = -V[np.uint64(k + D)]
-            V[np.uint64(k + D)] = np.sqrt(s) * values[i] if colouring else values[i] - predicted
+            V[np.uint64(k + D)] = np.sqrt(s) * value if colouring else value - predicted
             V[np.uint64(k + D + 1)] = s
             V[np.uint64(k + D + 2)] = predicted
             if not query:
                 absorb(S, V, k)
+                if K:
+                    absorb_design(S, V, k, E, j * width)
+                if with_gram and not len(states):  # the first pass, whose state has room for Σ [r, e] eᵀ / s
+                    add_design(S, area, (value - predicted) / s, E, j * width)
+                    add_outer(S, area + width, 1.0 / s, E, j * width, E, j * width)
 
     @inner
     def prepare(model: tuple, series: tuple) -> tuple:
         N = len(series[0])
         length = min(N, max(_CACHED // area, int(np.sqrt(N))))
-        states = np.empty(0 if smoothing else length * area)
-        history = states, np.empty(length * filled), np.empty(length * (D + 3)), np.empty(area)
-        checkpoints = np.zeros(((N + length - 1) // length, area))
-        for block in range(1, len(checkpoints)):
-            S = checkpoints[block]
-            for i in range(area):
-                S[i] = checkpoints[block - 1, i]
-            replay(model, series, S, (block - 1) * length, block * length, history)
-        return length, checkpoints, history
+        blocks, S, gram = (N + length - 1) // length, aligned(area + (1 + K) * width), np.zeros((1 + K, 1 + K))
+        phi, V, E, scratch = np.empty(length * filled), np.empty(length * (D + 3)), aligned(length * width), aligned(area)
+        checkpoints = np.empty((blocks, area))
+        for block in range(blocks):
+            for line in range(0, area, 8):
+                put_line(checkpoints, block * area + line, 1.0, S, line)
+            low, high = block * length, min((block + 1) * length, N)
+            if with_gram or high < N:
+                replay(model, series, S, low, high, (scratch[:0], phi, V, E, scratch))
+        for k in range(K):
+            gram[0, 1 + k] = gram[1 + k, 0] = S[area + k]
+            for side in range(K):
+                gram[1 + side, 1 + k] = S[area + (1 + side) * width + k]
+        return length, checkpoints, (aligned(0 if smoothing else length * area), phi, V, E, scratch), gram
 
-    return Filter(prepare, replay, D, first)
+    @inner
+    def unmixed(cross: np.ndarray, rates: np.ndarray, chosen: np.ndarray) -> tuple:
+        spread = aligned(K * width)
+        for k in range(K):
+            spread[k * width + k] = 1.0
+        return cross, rates, chosen, np.zeros(K), spread
+
+    @inner
+    def mix(model: tuple, mixing: np.ndarray, checkpoints: np.ndarray) -> tuple:
+        shift, spread, old = aligned(width), aligned(K * width), aligned(width)
+        for k in range(K):
+            shift[k] = mixing[0, 1 + k]
+            for side in range(K):
+                spread[k * width + side] = mixing[1 + side, 1 + k]
+        for block in range(len(checkpoints) if K else 0):
+            S = checkpoints[block]
+            for i in range(D):
+                put_design(old, 0, 1.0, S, offset + i * width)
+                S[D * D + i] += dot_design(old, 0, shift, 0)
+                put_design(S, offset + i * width, old[0], spread, 0)
+                for k in range(1, K):
+                    add_design(S, offset + i * width, old[k], spread, k * width)
+        return model[0], model[1], model[2], shift, spread
+
+    return Filter(prepare, replay, D, area, first, unmixed, mix)

@@ -6,68 +6,84 @@ from typing import Any
 
 import numpy as np
 
+from pymc_mogp.backends.evaluate import At
 from pymc_mogp.backends.native import Native
-from pymc_mogp.solvers.base import Conditioned, Wanted
-from pymc_mogp.solvers.rotation import rotation
+from pymc_mogp.solvers.conditioned import Conditioned, Wanted
+from pymc_mogp.solvers.rotation import project, rotation, unrotate
 from pymc_mogp.solvers.statespace.atoms import Realisation
 from pymc_mogp.solvers.statespace.smoother import smoother
 from pymc_mogp.structure.points import Points, starts
-from pymc_mogp.structure.system import Selection
+from pymc_mogp.structure.system import Selection, System
 
 
-@dataclass(frozen=True, eq=False)
-class Smoothed(Conditioned):
-    """One filter over all outputs. The arrays are the values of `realisation`'s tensors, and the data."""
+def steps_between(times: np.ndarray) -> np.ndarray:
+    """Return the step to each of the sorted `times`."""
+    return np.diff(times, prepend=times[0])
+
+
+@dataclass(eq=False)
+class Series:
+    """One filter's model and data. The first arrays are the values of `realisation`'s tensors."""
 
     realisation: Realisation
     weights: np.ndarray
     rates: np.ndarray
     B: np.ndarray
     delays: np.ndarray | None
+    column: int
+    """The input column that is the time."""
     points: Points
     variances: np.ndarray
     residual: np.ndarray
+    features: np.ndarray
+    alphas: Any = None
+    """``C⁻¹[r, H]``, which every run of the smoother leaves here."""
 
     def moments(self, components: Selection, new: Points, wanted: Wanted) -> tuple[np.ndarray, Any]:
+        """See `Conditioned.moments`."""
         count = len(self.points)
         members = count + np.arange(0 if wanted == "mean" else len(new))
         means, blocks = self._run(components, new, members[None] if wanted == "covariance" else members[:, None])
         return means[count:], None if wanted == "mean" else blocks[0] if wanted == "covariance" else blocks.ravel()
 
-    def leave_out(self, members: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def solutions(self, members: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """See `Conditioned.solutions`."""
         return self._run(frozenset(), None, members)
 
     def _run(self, components: Selection, new: Points | None, members: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the first moments of the training points, then `new`, and the second moments of `members`."""
-        points, real, p = self.points, self.realisation, self.B.shape[1]
+        points, real, p, m = self.points, self.realisation, self.B.shape[1], self.features.shape[1]
         chosen = np.array([component in components for component in real.components], float)
         cross = (self.weights[:, None, None] * self.B[real.source]).transpose(1, 0, 2)
         cross = np.stack([cross, cross * np.repeat(chosen, [atom.slots for atom in real.atoms])[:, None]])
         series = [
-            points.inputs[points.position, 0],
+            points.inputs[points.position, self.column],
             points.site,
             points.output,
             self.variances,
             self.residual,
+            self.features,
         ]
         if new is not None:
-            zeros = np.zeros(len(new))
-            queries = [new.inputs[new.position, 0], -1 - new.position, new.output + p, zeros, zeros]
+            zeros, times = np.zeros(len(new)), new.inputs[new.position, self.column]
+            queries = [times, -1 - new.position, new.output + p, zeros, zeros, np.zeros((len(new), m))]
             series = [np.concatenate(pair) for pair in zip(series, queries, strict=True)]
         if self.delays is not None:
             series[0] = series[0] - points.inputs[0, 0] - self.delays[series[2] % p]
         order = np.argsort(series[0], kind="stable")
-        times, site, output, variances, values = (array[order] for array in series)
+        times, site, output, variances, values, features = (array[order] for array in series)
         place = np.empty_like(order)
         place[order] = np.arange(len(order))
-        steps = np.diff(times, prepend=times[0])
+        steps = steps_between(times)
 
         blocks = _Blocks(np.where(members < 0, len(order), place[members]), len(order))
-        data = steps, starts(site) | (steps > 0), output, variances, values
-        means, seconds = Native(smoother, p, real.atoms)(cross.ravel(), self.rates, chosen, *data, *blocks.labels)
+        data = steps, starts(site) | (steps > 0), output, variances, values, features
+        means, seconds = Native(smoother, p, real.atoms, m)(cross.ravel(), self.rates, chosen, *data, *blocks.labels)
         if not np.isfinite(means).all():
             raise np.linalg.LinAlgError("The covariance is not positive definite at these parameter values.")
-        return means[place], blocks.unpack(seconds)
+        means = means[place]
+        self.alphas = means[: len(points)]
+        return means, blocks.unpack(seconds)
 
 
 class _Blocks:
@@ -99,34 +115,57 @@ class _Blocks:
         return both[np.arange(count)[:, None, None], self.ranks[:, :, None], self.ranks[:, None, :]]
 
 
-class RotatedSmoothed(Conditioned):
-    """One small filter for each rotated output, for one ``B`` and no gaps. `noise` is ``(p, p)``."""
+class Smoothed(Conditioned):
+    """One filter over all outputs."""
 
-    def __init__(self, whole: Smoothed, noise: np.ndarray) -> None:
+    def __init__(self, system: System, at: At, series: Series) -> None:
+        super().__init__(system, series.points, at)
+        self.series = series
+
+    def moments(self, components: Selection, new: Points, wanted: Wanted) -> tuple[np.ndarray, Any]:
+        return self.series.moments(components, new, wanted)
+
+    def solutions(self, members: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return self.series.solutions(members)
+
+    def projected(self) -> np.ndarray:
+        return self.system.linear.design(self.points).T @ self.series.alphas
+
+
+class RotatedSmoothed(Conditioned):
+    """One small filter for each rotated output, for one ``B`` and no gaps."""
+
+    def __init__(self, system: System, at: At, whole: Series) -> None:
+        super().__init__(system, whole.points, at)
+        noise = at.value(system.noise)
         signal, self.Pt, _ = rotation(whole.B[0], noise)
-        self.points, self.mixing = whole.points, self.Pt @ noise  # the inverse of P
+        self.mixing = self.Pt @ noise  # the inverse of P
         sites = _single_output(whole.points.inputs, whole.points.site_position)
-        rotated, ones = self.Pt @ whole.residual.reshape(len(sites), -1).T, np.ones(len(sites))
+        shared = replace(whole, points=sites, variances=np.ones(len(sites)), features=whole.features[:: len(noise)])
+        rotated = self.Pt @ whole.residual.reshape(len(sites), -1).T
         self.filters = [
-            replace(whole, B=np.full((1, 1, 1), weight), points=sites, variances=ones, residual=values)
+            replace(shared, B=np.full((1, 1, 1), weight), residual=values)
             for weight, values in zip(signal, rotated, strict=True)
         ]
+
+    def projected(self) -> np.ndarray:
+        return project(self.filters[0].features, np.array([part.alphas for part in self.filters]), self.Pt)
 
     def moments(self, components: Selection, new: Points, wanted: Wanted) -> tuple[np.ndarray, Any]:
         inputs, cells = _single_output(new.inputs, np.arange(len(new.inputs))), (new.position, new.output)
         means, seconds = zip(*(part.moments(components, inputs, wanted) for part in self.filters), strict=True)
-        mean = (np.transpose(means) @ self.mixing)[cells]
+        mean = unrotate(np.array(means), self.Pt, self.mixing, *cells)
         if wanted != "covariance":
             return mean, None if wanted == "mean" else (np.transpose(seconds) @ self.mixing**2)[cells]
         parts = zip(self.mixing[:, new.output], seconds, strict=True)
         return mean, sum(np.outer(q, q) * second[np.ix_(new.position, new.position)] for q, second in parts)
 
-    def leave_out(self, members: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def solutions(self, members: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         site, output, sites = self.points.site[members], self.points.output[members], self.filters[0].points
         together = members.shape[1] > 1
         groups = sites.at_each_input if together else np.arange(len(sites))[:, None]
-        alphas, inverses = zip(*(part.leave_out(groups) for part in self.filters), strict=True)
-        alpha = (np.transpose(alphas) @ self.Pt).ravel()
+        alphas, inverses = zip(*(part.solutions(groups) for part in self.filters), strict=True)
+        alpha = unrotate(np.array(alphas), self.Pt, self.Pt, self.points.site, self.points.output)
         if not together:
             return alpha, (np.array(inverses)[:, :, 0, 0].T @ self.Pt**2)[site, output][..., None]
         step, row = np.where(members < 0, 0, site - site[:, :1]), np.arange(len(members))[:, None, None]

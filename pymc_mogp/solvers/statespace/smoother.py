@@ -11,6 +11,7 @@ import numpy as np
 
 from pymc_mogp.backends.simd import lanes
 from pymc_mogp.solvers.statespace.atoms import Atom
+from pymc_mogp.solvers.statespace.design import design
 from pymc_mogp.solvers.statespace.filter import forward
 from pymc_mogp.solvers.statespace.transition import pattern, transform
 from pymc_mogp.solvers.statespace.update import update
@@ -18,20 +19,22 @@ from pymc_mogp.solvers.statespace.update import update
 Array = np.ndarray
 
 
-def smoother(p: int, atoms: tuple[Atom, ...]) -> Callable:
-    """Return the routine that gives each point a first moment, and second moments within blocks of points.
+def smoother(p: int, atoms: tuple[Atom, ...], m: int) -> Callable:
+    """Return the routine that gives each point a first moment a side, and second moments within blocks of points.
 
     For a query they are its conditional mean and covariances; for an observation, ``C⁻¹r`` and entries of
     ``C⁻¹``. A block holds only one kind. ``rank[i]`` counts the earlier points of ``block[i]``, or is −1 outside
     all blocks. Row ``row[i]`` of the second moments holds point ``i`` with itself and its block's later points,
     by rank. `sizes` is their shape, then the most points of unfinished blocks at one time.
     """
-    prepare, replay, D, first = forward(p, atoms, "smooth")
+    prepare, replay, D, area, first, unmixed, _ = forward(p, atoms, "smooth", m)
     entries = pattern(atoms).entries
-    area, count, filled = D * (D + 1), len(atoms), len(entries)
+    K, count, filled = p * m, len(atoms), len(entries)
     target, origin = entries[:, 1] * p, entries[:, 0] * p
     apply, (_, _, release, scatter) = transform(p, atoms, True), update(D)
     (put, _, dot), add_slot = lanes(D), lanes(p).add
+    offset, width, _, release_design, _, move_design, _ = design(p, atoms, K)
+    add_design = lanes(width).add
 
     def smooth(
         cross: Array,
@@ -42,15 +45,18 @@ def smoother(p: int, atoms: tuple[Atom, ...]) -> Callable:
         output: Array,
         variances: Array,
         values: Array,
+        features: Array,
         block: Array,
         rank: Array,
         row: Array,
         sizes: Array,
     ) -> tuple:
-        model, series, N = (cross, rates, chosen), (steps, moved, output, variances, values), len(steps)
-        length, checkpoints, history = prepare(model, series)
-        _, phi, V, scratch = history
-        W, dv, means, seconds = np.zeros(area), np.empty(D), np.empty(N), np.zeros((sizes[0], sizes[1]))
+        model, N = unmixed(cross, rates, chosen), len(steps)
+        series = steps, moved, output, variances, values, features.reshape(N * m)
+        length, checkpoints, history, _ = prepare(model, series)
+        _, phi, V, E, scratch = history
+        W, dv, de = np.zeros(area), np.empty(D), np.empty(width)
+        means, seconds = np.empty((N, 1 + K)), np.zeros((sizes[0], sizes[1]))
         # For each later point of an unfinished block: the vector that, times v, gives its covariance with v's point.
         carried, owner, held, valid = np.empty(sizes[2] * D), np.empty(sizes[2], np.int64), 0, True
         for part in range(len(checkpoints) - 1, -1, -1):
@@ -62,10 +68,16 @@ def smoother(p: int, atoms: tuple[Atom, ...]) -> Callable:
                 V[k + D], V[k + D + 1] = 0.0, 1.0 if query else s
                 slope, ds = release(W, V, k, dv)
                 if query:
-                    means[i], own = V[k + D + 2] + slope, s + 2.0 * ds
+                    means[i, 0], own = V[k + D + 2] + slope, s + 2.0 * ds
                 else:
-                    means[i], own = r / s - slope, 1.0 / s - 2.0 * ds
+                    means[i, 0], own = r / s - slope, 1.0 / s - 2.0 * ds
                     valid &= s > 0.0
+                if K:  # a query's row of the design is zero, so its innovations are its predictions, negated
+                    release_design(W, V, k, E, j * width, de)
+                    for side in range(K):
+                        means[i, 1 + side] = de[side] if query else -de[side]
+                    for a in range(0 if query else count):
+                        add_design(W, offset + (first[a] + o) * width, -1.0, de, 0)
 
                 kept = 0
                 for h in range(held):
@@ -94,16 +106,18 @@ def smoother(p: int, atoms: tuple[Atom, ...]) -> Callable:
                     for a in range(count):
                         dv[first[a] + o] -= 0.5 * own
                     for a in range(count):
-                        scatter(W, dv, -means[i], first[a] + o, 1.0)
+                        scatter(W, dv, -means[i, 0], first[a] + o, 1.0)
                 if moved[i]:
                     apply(W, phi, j * filled, scratch)
+                    if K:
+                        move_design(W, phi, j * filled, scratch)
                     for h in range(held):
                         put(dv, 0, 1.0, carried, h * D)
                         put(carried, h * D, 0.0, dv, 0)
                         for e in range(filled):
                             add_slot(carried, h * D + target[e], phi[j * filled + e], dv, origin[e])
         if not valid:
-            means[0] = np.nan
+            means[0, 0] = np.nan
         return means, seconds
 
     return smooth
