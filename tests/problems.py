@@ -70,7 +70,9 @@ class Problem:
             W = take(p * p).reshape((p, p)) + np.eye(p)
             return xp.dot(W, W.T)
 
-        products = [[(name, xp.exp(take(len(name.partition("@")[2]) or self.d))) for name in k.split("*")] for k in self.kernels]
+        products = [
+            [(name, xp.exp(take(len(name.partition("@")[2]) or self.d))) for name in k.split("*")] for k in self.kernels
+        ]
         scales = xp.exp(take(len(products)))
         matrices = [covariance() for _ in range(1 if self.shared_B else len(products))]
         noise_cov = 0.1 * covariance() if self.noise == "correlated" else None
@@ -92,7 +94,11 @@ class Problem:
         products, scales, matrices, sd, noise_cov, means, delays = self.parameters(theta, pt)
         kernels = [pymc_product(scales[q], product, self.d) for q, product in enumerate(products)]
         kind, B = (ICM, matrices[0]) if self.shared_B else (LCM, matrices)
-        return kind(kernels, self.p, B=B, means=None if self.levels else means, delays=delays, solver=solver), sd, noise_cov
+        return (
+            kind(kernels, self.p, B=B, means=None if self.levels else means, delays=delays, solver=solver),
+            sd,
+            noise_cov,
+        )
 
     def model(self, solver):
         X, y, yerr, _ = self.data

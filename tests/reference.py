@@ -50,7 +50,7 @@ def pymc_kernel(name, ls, d):
 
 def pymc_product(scale, factors, d):
     """`scale` times kernels, each given as ``(name, ls)``. PyMC cannot scale a `Constant`."""
-    if factors[0][0] == "Constant":
+    if factors[0][0].startswith("Constant"):
         return cov.Constant(scale * factors[0][1][0])
     return scale * functools.reduce(operator.mul, (pymc_kernel(name, ls, d) for name, ls in factors))
 
@@ -78,6 +78,7 @@ class DenseGP:
     delays: np.ndarray | None = None
     levels: np.ndarray | None = None
     """The prior sd of each output's unknown level about its mean."""
+    slopes: np.ndarray | None = None
 
     def __post_init__(self):
         seen = ~np.isnan(self.y)
@@ -86,7 +87,7 @@ class DenseGP:
         self.residual = self.y - self.mean(self.X)
 
     def mean(self, X):
-        return self.means[X[:, -1].astype(int)]
+        return self.means[X[:, -1].astype(int)] + (0 if self.slopes is None else X[:, :-1] @ self.slopes)
 
     def covariance(self, A, B, terms=None):
         a, b = A[:, -1].astype(int), B[:, -1].astype(int)

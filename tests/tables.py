@@ -1,5 +1,7 @@
 """Simulated tables for the tests of `fit`, and the dense reference for a fitted one."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
@@ -84,9 +86,9 @@ def quick(frame, inputs="date", **arguments):
     )
 
 
-def dense_gp(result, X, y, chain=0, draw=0):
+def dense_gp(result, X, y, chain=0, draw=0, known_levels=False):
     """The reference GP on stacked data, at one draw of a result that has one Matérn 3/2 term."""
     at, output = result.idata["posterior"].to_dataset().isel(chain=chain, draw=draw), X[:, -1].astype(int)
     terms = [(at["LCM_B"].to_numpy()[0], reference.kernel("Matern32", at["ls"].to_numpy()[0]))]
-    means = np.array([np.nanmean(y[output == j]) for j in range(output.max() + 1)])
-    return reference.DenseGP(terms, X, y, np.diag(at["y_noise"].to_numpy()[output] ** 2), means)
+    gp = reference.with_unknown_levels(terms, X, y, np.diag(at["y_noise"].to_numpy()[output] ** 2))
+    return replace(gp, levels=None) if known_levels else gp

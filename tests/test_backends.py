@@ -22,8 +22,13 @@ ROUTES = [
     ("correlated ragged", "statespace"),
     ("scattered", "dense"),
     ("delays", "dense"),
+    ("levels", "kronecker"),
+    ("levels with gaps", "kronecker"),
+    ("levels and delays", "statespace"),
+    ("covariate", "statespace"),
+    ("polynomial", "dense"),
 ]
-QUICK = {("gaps", "kronecker"), ("delays", "statespace"), ("scattered", "dense")}
+QUICK = {("gaps", "kronecker"), ("delays", "statespace"), ("scattered", "dense"), ("covariate", "statespace")}
 routes = pytest.mark.parametrize(
     ("name", "solver"), [pytest.param(*route, marks=() if route in QUICK else pytest.mark.slow) for route in ROUTES]
 )
@@ -70,7 +75,7 @@ def test_latent_function_and_gradient(solver, mode):
     "solver", ["kronecker", *(pytest.param(s, marks=pytest.mark.slow) for s in ("dense", "statespace"))]
 )
 def test_predictive_draws(backend, solver):
-    problem = BY_NAME["gaps"]
+    problem = BY_NAME["levels with gaps"]
     (model, gp), Xnew = problem.model(solver), problem.data[3]
     with model:
         prior = pm.sample_prior_predictive(3, backend=backend, random_seed=0)["prior_predictive"]["y"]
@@ -100,6 +105,17 @@ def test_value_and_gradient_are_one_call_and_second_derivatives_raise():
     assert sum(type(node.op).__name__ == "Density" for node in nodes) == 1
     with pytest.raises(pytensor.gradient.NullTypeGradError):
         model.d2logp()
+
+
+@pytest.mark.parametrize("latent", [False, True])
+def test_second_derivatives_raise_in_jax_too(latent):
+    problem = BY_NAME["complete"]
+    with pm.Model() as model:
+        gp, (X, y, *_) = problem.gp("dense")[0], problem.data
+        pm.Normal("y", gp.prior("f", X), observed=y) if latent else gp.marginal_likelihood("y", X, y, 0.3)
+    gradient = get_jaxified_graph(model.value_vars, [model.dlogp()])
+    with pytest.raises(NotImplementedError, match="first derivatives only"):
+        jax.jacrev(lambda *values: gradient(*values)[0])(*model.initial_point().values())
 
 
 def test_importing_leaves_optional_libraries_alone():

@@ -38,10 +38,15 @@ def stacked(frame):
     return frame[["east", "north", "metal"]], frame["ppm"]
 
 
-def build(X, y=None, solver=None, means=None, noise=None, **kwargs):
+def build(X, y=None, solver=None, means=None, noise=None, linear=None, **kwargs):
     with pm.Model() as model:
         kernel = pm.gp.cov.ExpQuad(2, pm.LogNormal("ls", -0.7, 0.1))
-        gp = ICM(kernel, ["zinc", "lead"], means=means and means(), solver=solver or Hilbert())
+        gp = ICM(
+            [kernel, linear] if linear else kernel,
+            ["zinc", "lead"],
+            means=means and means(),
+            solver=solver or Hilbert(),
+        )
         gp.marginal_likelihood("y", X, y, noise and noise(), **kwargs)
     return model, gp
 
@@ -103,6 +108,15 @@ def test_means_and_error_bars(means):
         for frame in (dd.from_pandas(table(), npartitions=4), table())
     ]
     assert_same(*found)
+
+
+def test_levels_and_a_polynomial_are_those_of_the_exact_solver():
+    frame, linear = table().iloc[:400], pm.gp.cov.Polynomial(2, np.array([1e6, 0]), 2, 1.0)
+    ours = build(*stacked(dd.from_pandas(frame, npartitions=3)), solver=Hilbert(24, 6), linear=linear)
+    for a, b in zip(answers(*ours), answers(*build(*stacked(frame), solver="dense", linear=linear)), strict=True):
+        assert_close(a, b, 1e-5)
+    with pytest.raises(ValueError, match="another basis"):
+        build(ours[1].summary, solver=Hilbert(24, 6))
 
 
 def test_a_summary_stands_for_the_data(tmp_path):

@@ -1,8 +1,14 @@
 """`fit` and its result: values against the dense reference, units, labels and the choice of kernel."""
 
+import pickle
+
 import arviz as az
+import numba
 import numpy as np
 import pandas as pd
+import polars
+import proclimits
+import pyarrow
 import pymc as pm
 import pytest
 import xarray as xr
@@ -10,6 +16,7 @@ from scipy import optimize, stats
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from pymc_mogp import fit
+from pymc_mogp.backends.interpret import Interpreted
 from pymc_mogp.workflow import budget, sampling
 from tests import tables
 from tests.reference import assert_close, stack
@@ -31,6 +38,11 @@ def sampled():
     return quick(FRAME, method="nuts", random_seed=1)
 
 
+@pytest.fixture(scope="module")
+def field():
+    return quick(tables.survey(), ["x", "y"], outputs="ppm", by="metal")
+
+
 def moments(result, y=Y, **where):
     mean, covariance = dense_gp(result, X, y, **where).conditional(XNEW)
     noise = result.idata["posterior"]["y_noise"].isel({"chain": 0, "draw": 0} | where).to_numpy()
@@ -50,7 +62,8 @@ def test_predictions_are_the_dense_formula(result):
         assert predicted[name].dims == ("point", "output")
         assert_close(predicted[name], expected, 1e-6)
     assert_close(result.predict(NEW, pred_noise=False)["sd"], np.sqrt(variance), 1e-6)
-    assert_close(result.predict(NEW, component=0)["mean"] + FRAME[["a", "b"]].mean().to_numpy(), mean, 1e-6)
+    part = dense_gp(result, X, Y).conditional(XNEW, component=0)[0]
+    assert_close(result.predict(NEW, component=0)["mean"], part.reshape(2, 2), 1e-6)
     assert list(predicted.point) == ["late", "gap"] and (predicted.date.to_numpy() == NEW.date).all()
 
 
@@ -71,7 +84,7 @@ def test_the_optimum_is_a_peak_and_finds_the_correlation(result):
     def log_posterior(theta):
         ls, scale, noise, r = np.exp(theta[0]), np.exp(theta[1:3]), np.exp(theta[3:5]), np.tanh(theta[5])
         terms = [(coupled(2, r) * np.outer(scale, scale), tables.reference.kernel("Matern32", ls))]
-        gp = tables.reference.DenseGP(terms, X, Y, np.diag(np.tile(noise**2, 60)), FRAME[["a", "b"]].mean().to_numpy())
+        gp = tables.reference.with_unknown_levels(terms, X, Y, np.diag(np.tile(noise**2, 60)))
         priors = stats.norm.logpdf(theta[0], centre, centre / 2) + np.log(1 - r**2) + theta[1:5].sum()
         return (
             gp.logp() + priors + stats.norm.logpdf(scale / (2 * spread)).sum() + stats.norm.logpdf(noise / spread).sum()
@@ -177,6 +190,89 @@ def test_auto_finds_the_smoothness_and_the_scales(terms, noise, expected):
         assert result.correlation(0)["mean"][0, 1] > 0.7 > -0.3 > result.correlation(1)["mean"][0, 1]
 
 
+def test_a_long_scale_is_a_multiple_of_the_short_one_until_it_departs():
+    result = quick(tables.series(("a", "b", "c")), kernel="matern32+matern12")
+    model, scale, partial = result.model, np.array([1.0, 2.0, 0.5]), np.array([0.9, 0.3, 0.6])
+    names = ["LCM_0_scale", "LCM_0_partial", "LCM_1_size", "LCM_1_tilt", "LCM_1_shift"]
+    B = Interpreted([model[name] for name in names], model["LCM_B"])
+    short, long = B(scale, partial, 3.0, np.zeros(2), np.zeros(3))
+    assert_close(long, short * long[0, 0] / short[0, 0])
+    spread = tables.series(("a", "b", "c")).iloc[:, 1:].std(ddof=0).to_numpy()
+    assert_close(np.mean(long.diagonal() / spread**2), 9.0)
+    long = B(scale, partial, 3.0, np.ones(2), np.array([-2.0, 0, 0]))[1]
+    assert_close(long[0, 1] / np.sqrt(long[0, 0] * long[1, 1]), np.tanh(np.arctanh(0.8) + 0.15 * np.sinh(-2.4)))
+
+
+def test_a_result_can_be_pickled(result):
+    xr.testing.assert_identical(pickle.loads(pickle.dumps(result)).predict(NEW), result.predict(NEW))
+
+
+def test_dates_before_1677(result):
+    def earlier(frame):
+        return frame.assign(date=frame.date.to_numpy("datetime64[s]") - np.timedelta64(250_000, "D"))
+
+    old = quick(earlier(FRAME))
+    assert_close(old.predict(earlier(NEW))["mean"], result.predict(NEW)["mean"].to_numpy())
+    assert (old.predict().date.to_numpy() == earlier(FRAME).date).all()
+    as_objects = earlier(FRAME).assign(date=lambda frame: frame.date.to_numpy("datetime64[D]").astype(object))
+    assert_close(quick(as_objects).predict(earlier(NEW))["mean"], result.predict(NEW)["mean"].to_numpy())
+
+
+@pytest.mark.parametrize(
+    ("convert", "attribute"),
+    [
+        (lambda d: d.dt.tz_localize("UTC").dt.tz_convert("Asia/Tokyo"), "Asia/Tokyo"),
+        (lambda d: d.dt.to_period("h"), "h"),
+    ],
+)
+def test_predictions_with_any_dates_can_be_written(convert, attribute, tmp_path):
+    new = NEW.assign(date=convert(NEW.date)).set_index("date")
+    predicted = quick(FRAME.assign(date=convert(FRAME.date))).predict(new)
+    predicted.sel(output="b").to_netcdf(tmp_path / "b.nc")
+    written = xr.load_dataset(tmp_path / "b.nc")
+    assert (written.date.to_numpy() == NEW.date).all() and list(written.point.attrs.values()) == [attribute]
+    np.testing.assert_array_equal(written["mean"], predicted["mean"].sel(output="b"))
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda new: new.to_dict("records"),
+        lambda new: list(new.itertuples(index=False)),
+        lambda new: new.to_records(index=False),
+        lambda new: new.to_dict("list"),
+        lambda new: pd.MultiIndex.from_frame(new),
+        lambda new: new.iloc[0],
+        lambda new: xr.DataArray(new, dims=("row", "column")),
+        xr.Dataset.from_dataframe,
+        polars.from_pandas,
+        pyarrow.table,
+    ],
+)
+def test_new_inputs_are_matched_by_name(field, make):
+    new = pd.DataFrame({"y": [9.0], "x": [3.0]})
+    np.testing.assert_array_equal(field.predict(make(new))["mean"], field.predict([[3.0, 9.0]])["mean"])
+    with pytest.raises(ValueError, match=r"no column 'x'|need the columns"):
+        field.predict(make(new.rename(columns={"x": "east"})))
+
+
+def test_a_new_table_whose_index_only_counts_is_not_read_as_inputs():
+    frame = FRAME[["a", "b"]].set_axis(np.arange(60) / 2)
+    result = quick(frame, None)
+    with pytest.raises(ValueError, match=r"fitted on an index.*frame\['t'\]"):
+        result.predict(pd.DataFrame({"t": [7, 8]}))
+    expected = result.predict([7, 8])["mean"].to_numpy()
+    for new in (pd.DataFrame(index=[7, 8]), pd.DataFrame({"index": [7, 8]}), frame.loc[[7, 8]].assign(note=1)):
+        np.testing.assert_array_equal(result.predict(new)["mean"], expected)
+
+
+@pytest.mark.parametrize("convert", [polars.from_pandas, pyarrow.table])
+def test_polars_and_arrow_give_what_pandas_gives(convert):
+    long = FRAME.assign(date=FRAME.date.dt.tz_localize("Asia/Tokyo")).melt("date", var_name="output")
+    ours, expected = (quick(frame, outputs="value", by="output") for frame in (convert(long), long))
+    np.testing.assert_array_equal(ours.predict(convert(long))["upper"], expected.predict(long)["upper"])
+
+
 def test_a_season_is_carried_forward():
     rng, dates = np.random.default_rng(0), pd.date_range("2000-01-01", periods=96, freq="MS")
     season = np.exp(np.sin(2 * np.pi * dates.month.to_numpy() / 12))
@@ -244,7 +340,10 @@ def test_a_short_run_warns_that_it_has_not_converged():
     assert result.converged is False and "NOT converged" in repr(result)
 
 
-@pytest.mark.parametrize(("options", "cores", "threads"), [({}, 4, 2), ({"chains": 16}, 8, 1), ({"cores": 2}, 2, 4)])
+@pytest.mark.parametrize(
+    ("options", "cores", "threads"),
+    [({}, 4, 2), ({"chains": None, "cores": None}, 4, 2), ({"chains": 16}, 8, 1), ({"cores": 2}, 2, 4)],
+)
 def test_chains_and_threads_share_the_cores(result, sampled, monkeypatch, options, cores, threads):
     seen = {}
 
@@ -252,11 +351,13 @@ def test_chains_and_threads_share_the_cores(result, sampled, monkeypatch, option
         seen.update(arguments, threads={pool["num_threads"] for pool in threadpool_info()})
         return sampled.idata.copy()
 
-    monkeypatch.setattr(sampling.numba.config, "NUMBA_DEFAULT_NUM_THREADS", 8)
+    monkeypatch.setattr(numba.config, "NUMBA_DEFAULT_NUM_THREADS", 64)
+    monkeypatch.setattr(proclimits, "get_cpu_limit", lambda: 7.5)  # a container's quota on a large host
     monkeypatch.setattr(pm, "sample", sample)
     with threadpool_limits(8):
         sampling.sample(result.gp, result.idata, 1, False, options)
     assert (seen["cores"], seen["threads"]) == (cores, {threads})
+    assert seen["blas_cores"] is None  # or else, under spawn, PyMC replaces the limit
 
 
 def test_progress_is_shown_only_when_asked_for(capfd):

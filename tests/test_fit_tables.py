@@ -69,6 +69,7 @@ def test_wide_tables(case):
         LONG.assign(metal=pd.Categorical(LONG.metal, ["unused", "b", "a"])),
         LONG.astype({"metal": object, "ppm": "Float64"}),
         LONG.set_index(["date", "metal"]),
+        LONG.assign(metal=["a", " a", "a", "\xa0a ", "b\t", " b ", "b ", "\uff42"]),
         pd.concat([LONG, pd.DataFrame({"date": DAYS[:2], "metal": ["c", None]})]),
     ],
 )
@@ -78,8 +79,23 @@ def test_long_tables(frame):
     assert table.schema.labels == ("a", "b")
 
 
+def test_two_unicode_forms_of_a_label_are_one_output():
+    table = read(LONG.assign(metal=["e\u0301", "\xe9"] * 2 + ["\xe9²"] * 4), **AS_LONG)
+    np.testing.assert_array_equal(table.rows, ROWS)
+    assert table.schema.labels == ("\xe9", "\xe9²")
+    assert table.schema.output_index(pd.DataFrame({"metal": ["e\u0301² ", " \xe9"]})).tolist() == [1, 0]
+
+
+def test_labels_that_differ_in_case_stay_apart_and_are_named():
+    with pytest.warns(UserWarning, match="both 'B' and 'b', which count as two outputs"):
+        assert read(LONG.assign(metal=LONG.metal.where(LONG.index != 4, "B")), **AS_LONG).schema.labels == (
+            "B",
+            "a",
+            "b",
+        )
+
+
 def test_arrow_columns():
-    pytest.importorskip("pyarrow")
     np.testing.assert_array_equal(read(LONG.convert_dtypes(dtype_backend="pyarrow"), **AS_LONG).rows, ROWS)
 
 
@@ -117,8 +133,14 @@ def test_a_change_of_the_clocks_counts_as_elapsed_time():
         (WIDE.assign(b=[1, 2, 0, 3]), {"transform": "log"}, "Output 'b' is 0 in row 2"),
         (LONG.assign(ppm=LONG.ppm - 3), AS_LONG | {"transform": "log"}, "Output 'a' is -2"),
         (LONG.assign(metal=LONG.metal.where(LONG.index != 4)), AS_LONG, "'metal' holds nan in row 4"),
-        (LONG.assign(metal=LONG.metal.where(LONG.index != 4, "b ")), AS_LONG, "both 'b' and 'b '"),
-        (LONG.assign(metal=["\xe9"] * 4 + ["e\u0301"] * 4), AS_LONG, "holds both"),
+        (dated([*DAYS[:3], DAYS[3].tz_localize("Asia/Tokyo")]), {}, "in row 3, but row 0 has no time zone"),
+        (dated([DAYS[0].tz_localize("Asia/Tokyo"), *DAYS[1:]]), {}, "in row 1, but row 0 has a time zone"),
+        (
+            pd.DataFrame({"date": 0, "metal": range(2000), "ppm": 1}),
+            AS_LONG,
+            "'metal' names 2,000 outputs.*at most 200",
+        ),
+        (pd.DataFrame(np.ones((1, 201))).assign(date=0), {}, "201 outputs.*at most 200"),
         (dated(["2021-03-01", "2021-03-02", "2021-03-03", "Total"]), {}, "'date' holds 'Total' in row 3"),
         (LONG.assign(other=1.0), {"by": "metal"}, "the one column of values"),
         (WIDE, {"method": "MAP"}, "`method` must be"),

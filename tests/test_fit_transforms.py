@@ -4,7 +4,7 @@ import numpy as np
 import pytensor.tensor as pt
 import pytest
 
-from pymc_mogp.backends.interpret import interpreted
+from pymc_mogp.backends.interpret import Interpreted
 from pymc_mogp.workflow.transforms import KeepOrder, Softplus
 from tests.reference import assert_close, finite_differences
 
@@ -13,7 +13,7 @@ START = np.array([[1.0, 5.0], [3.0, 0.5], [2.0, 9.0], [0.1, 0.1]])
 
 def numerical(method):
     value = pt.matrix()
-    return interpreted([value], method(value))
+    return Interpreted([value], method(value))
 
 
 @pytest.mark.parametrize("transform", [Softplus(START), KeepOrder(START, 2), KeepOrder(START, 3)])

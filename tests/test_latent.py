@@ -1,13 +1,15 @@
 """`prior`: the covariance of the latent function, its gradient, and predictions after it."""
 
+import warnings
+
 import numpy as np
 import pymc as pm
 import pytensor
 import pytest
 from pymc.gp import cov
 
-from pymc_mogp import ICM
-from tests.problems import BY_NAME, trace
+from pymc_mogp import ICM, Hilbert
+from tests.problems import BY_NAME, Problem, trace
 from tests.reference import INTERPRETED, DenseGP, assert_close, finite_differences, likelihood
 
 cases = pytest.mark.parametrize(
@@ -65,6 +67,21 @@ def test_predictions_condition_on_the_function(name, solver):
     assert_close(result["sd"].values.ravel() ** 2, covariance.diagonal(), 1e-3)
 
 
+@pytest.mark.parametrize("solver", ["dense", "statespace", Hilbert(60, box=[(-20, 25)] * 2)], ids=str)
+def test_linear_terms_are_part_of_the_function(solver):
+    problem = Problem("latent trend", "", ("Matern52@1", "Polynomial@0"), d=2, shared_B=False, layout="repeats", n=8)
+    with pm.Model() as model:
+        f = problem.gp(solver)[0].prior("f", problem.data[0], shape=(8, 3))
+    point, names = model.initial_point() | {"theta": problem.theta}, ["f_rotated_", "f_linear_"]
+    function = pytensor.function(model.value_vars, model.replace_rvs_by_values([f.ravel()])[0], mode=INTERPRETED)
+    units = [{k: unit.reshape(point[k].shape)} for k in names for unit in np.eye(point[k].size)]
+    root, rows = (
+        np.array([function(**point | unit) - function(**point) for unit in units]),
+        problem.rows(problem.data[0]),
+    )
+    assert_close(root.T @ root, problem.reference().covariance(rows, rows), 1e-7 if isinstance(solver, str) else 1e-3)
+
+
 def test_a_long_series_takes_the_recursion_and_a_grid_two_factors():
     with pm.Model():
         series, grid = ICM(cov.Matern32(1, 1.0), 4), ICM(cov.ExpQuad(2, 1.0), 4)
@@ -81,10 +98,27 @@ def test_noise_and_leave_one_out_belong_to_the_likelihood():
         gp.compute_log_likelihood(trace())
 
 
+@pytest.mark.parametrize("other", [np.arange(5.0) ** 2, np.arange(50.0)], ids=["as many", "more"])
 @pytest.mark.parametrize("solver", ["dense", "statespace"])
-def test_normal_variables_of_other_inputs_are_refused(solver):
+def test_normal_variables_of_other_inputs_are_refused(solver, other):
+    options = {"compile_kwargs": {"mode": INTERPRETED}, "progressbar": False}
     with pm.Model() as model:
-        f = ICM(cov.Matern32(1, 1.0), 2, B=np.eye(2), solver=solver).prior("f", pm.Data("X", np.arange(5.0)))
-        pm.set_data({"X": np.arange(50.0)})
-    with pytest.raises(ValueError, match="Predict with `conditional`"):
-        f.eval({model["f_rotated_"]: np.zeros((1, 2, 5))}, mode=INTERPRETED)
+        gp = ICM(cov.Matern32(1, 1.0), 2, B=np.eye(2), solver=solver)
+        f = gp.prior("f", pm.Data("X", np.arange(5.0)))
+        pm.Normal("y", f)
+        gp.conditional("ahead", [9.0])
+        old = trace(f_rotated_=np.random.default_rng(0).normal(size=(3, 1, 2, 5)))
+        pm.set_data({"X": other})
+        for predict in (
+            lambda: gp.predict_posterior(old, [1.0], progressbar=False),
+            lambda: pm.sample_posterior_predictive(old, var_names=["ahead"], **options),
+            lambda: pm.sample_posterior_predictive(old, var_names=["y"], **options),
+        ):
+            with (
+                warnings.catch_warnings(action="ignore"),
+                pytest.raises(ValueError, match="Predict with `conditional`"),
+            ):
+                predict()
+    z, values = pm.draw([model["f_rotated_"], f], random_seed=0, mode=INTERPRETED)  # draws for the new inputs are good
+    assert np.abs(values).max() < 5
+    assert_close(gp.predict(other, {"f_rotated_": z}, diag=True)[0], values, 1e-5)

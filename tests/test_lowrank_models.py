@@ -12,9 +12,10 @@ from pymc.gp import cov
 from pytensor.graph import Constant, ancestors
 
 from pymc_mogp import ICM, LCM, ApproximationWarning, Hilbert, Inducing, MultiOutputGP
+from pymc_mogp.backends.derived import Memo
 from pymc_mogp.solvers.base import TooLargeError
 from tests.problems import trace
-from tests.reference import DenseGP, assert_close, finite_differences, kernel, likelihood, stack
+from tests.reference import INTERPRETED, DenseGP, assert_close, finite_differences, kernel, likelihood, stack
 
 pytestmark = pytest.mark.filterwarnings("error::pymc_mogp.ApproximationWarning")
 
@@ -235,6 +236,25 @@ def test_new_data_give_the_results_of_a_fresh_model(solver):
             density()
 
 
+@pytest.mark.parametrize(
+    "mode", [INTERPRETED, "JAX", pytest.param("NUMBA", marks=pytest.mark.slow)], ids=["py", "jax", "numba"]
+)
+def test_large_containers_are_read_once_and_again_after_any_change(mode, monkeypatch):
+    rng, own, solver = np.random.default_rng(0), cov.ExpQuad(1, 0.2), Hilbert(30, box=(-1, 2))
+    x, y = rng.uniform(size=5000), rng.normal(size=(5000, 2))
+    with pm.Model() as model:
+        ICM(own, 2, B=B, means=0.0, solver=solver).marginal_likelihood("y", pm.Data("x", x), pm.Data("Y", y), NOISE)
+    density, compared, compare = likelihood(model, mode), [], Memo.__call__
+    density()
+    monkeypatch.setattr(Memo, "__call__", lambda *arguments: compared.append(1) or compare(*arguments))
+    density()
+    assert mode == "JAX" or not compared  # JAX has copied the data anyway
+    for row in (1001, 1002):
+        y[row, 1] += 5.0
+        pm.set_data({"Y": y}, model)
+        assert_close(np.asarray(density()), logp(solver, own, x, y))
+
+
 def test_inducing_inputs_are_read_by_column_name():
     X, y, _ = simulated(d=2)
     frame, own = pd.DataFrame(X, columns=["a", "b", "index"]), cov.ExpQuad(2, [0.2, 0.5])
@@ -251,6 +271,7 @@ def test_inducing_inputs_are_read_by_column_name():
         (lambda: Hilbert(8, 2, box=(0, 1)), "not both"),
         (lambda: Hilbert(box=(1, 0)), "higher edge"),
         (lambda: Inducing(0), "positive whole"),
+        (lambda: Inducing(50_000), "at most 10,000 points"),
         (lambda: Inducing(2.5), "positive whole"),
         (lambda: Inducing([0.0, np.nan]), "finite"),
     ],
@@ -263,7 +284,7 @@ def test_bad_arguments_are_refused(make, message):
 @pytest.mark.parametrize(
     ("solver", "own", "kwargs", "message"),
     [
-        (Hilbert(), cov.Linear(1, 0.0), {}, "Linear has no spectral density"),
+        (Hilbert(), cov.Linear(1, 0.0) * cov.ExpQuad(1, 1.0), {}, "Linear has no spectral density"),
         (Hilbert(), cov.ExpQuad(1, 1.0) ** 2, {}, "Exponentiated has no spectral density"),
         (Hilbert(), lambda: cov.ExpQuad(1, pm.HalfFlat("ls")), {}, "prior of `ls`"),
         (Hilbert([4, 4]), None, {}, "`m` has 2 entries"),

@@ -75,8 +75,10 @@ def test_a_term_may_be_private_to_one_output():
 def test_a_sum_has_the_default_mean_once_and_separate_priors():
     gp = observed(lambda: ICM(K1, 2) + ICM(K2, 2))
     assert {"ICM_B", "ICM2_B"} <= set(gp.model.named_vars)
-    far = gp.predict(stack([1e4], 2), gp.model.initial_point())[0]
-    assert_close(far, WIDE.mean(axis=0))
+    point = gp.model.initial_point() | {"ICM_scale": [1e-9] * 2, "ICM2_scale": [1e-9] * 2}
+    mean, variance = gp.predict(stack([1e4], 2), point, diag=True)
+    assert_close(mean, WIDE.mean(axis=0))
+    assert_close(variance, 1 / (1 / (100 * WIDE.var(axis=0)) + 10 / 0.09))
 
 
 @pytest.mark.parametrize(
@@ -120,7 +122,7 @@ def test_cov_func_works_in_stock_classes():
 @pytest.mark.parametrize(
     ("means", "formula"),
     [
-        (None, lambda x, o: WIDE.mean(axis=0)[o]),
+        (WIDE.mean(axis=0), lambda x, o: WIDE.mean(axis=0)[o]),
         (1.5, lambda x, o: 1.5 + 0 * x),
         ([1, -2], lambda x, o: 1.0 - 3 * o),
         (mean.Linear(0.5, 1.0), lambda x, o: 0.5 * x + 1),
@@ -133,6 +135,29 @@ def test_means(means, formula, wide):
     assert_close(likelihood(gp.model)(), expected.logp(), 1e-12)
     ahead = expected.conditional(X_new)[0] + formula(X_new[:, 0], X_new[:, 1].astype(int))
     assert_close(gp.predict(x_new if wide else X_new)[0].ravel(), ahead)
+
+
+@pytest.mark.parametrize("n", [1, 11])
+@pytest.mark.parametrize("means", [mean.Constant(1.0), [mean.Linear([0.0], 1.0), mean.Zero() + mean.Constant(1.0)]])
+def test_a_mean_function_on_wide_data_of_any_length(means, n):
+    inputs, Y = np.arange(n) / 3, np.random.default_rng(n).normal(size=(n, 2))
+    gp = observed(lambda: ICM(K1, 2, B=B1, means=means), inputs, Y)
+    expected = DenseGP(TERMS[:1], stack(inputs, 2), Y.ravel(), 0.09 * np.eye(2 * n), np.ones(2))
+    assert_close(likelihood(gp.model)(), expected.logp(), 1e-12)
+    assert_close(gp.predict(x_new)[0].ravel(), expected.conditional(X_new)[0])
+
+
+@pytest.mark.parametrize("solver", ["dense", "kronecker", "statespace"])
+@pytest.mark.parametrize("active_dims", [[0], [1], [0, 0]])
+def test_one_output_with_a_column_that_is_unread_or_read_twice(active_dims, solver):
+    inputs, k = (
+        np.column_stack([x, x[::-1] + 0.5]),
+        cov.Matern52(2, np.array([1.0, 0.6])[: len(active_dims)], active_dims=active_dims),
+    )
+    gp = observed(lambda: MultiOutputGP(k, 1, means=0, solver=solver), inputs, WIDE[:, 0])
+    C = value(k(inputs)) + 0.09 * np.eye(10)
+    assert_close(likelihood(gp.model)(), stats.multivariate_normal(cov=C).logpdf(WIDE[:, 0]), 1e-9)
+    assert_close(gp.predict(inputs[:3] + 0.1)[0], value(k(inputs[:3] + 0.1, inputs)) @ np.linalg.solve(C, WIDE[:, 0]))
 
 
 def test_noise_may_be_a_kernel():

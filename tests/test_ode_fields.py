@@ -8,7 +8,7 @@ import pytensor.tensor as pt
 import pytest
 
 from pymc_mogp import ODEGP
-from pymc_mogp.backends.interpret import interpreted
+from pymc_mogp.backends.interpret import Interpreted
 from pymc_mogp.dynamics.ode.field import Field
 from pymc_mogp.dynamics.ode.terms import Term
 from pymc_mogp.dynamics.ode.unroll import unroll
@@ -46,7 +46,7 @@ def call(function, count, *arrays):
 def test_the_field_its_jacobian_and_their_pullback(name):
     compiled, seed = Field((SCALAR | TENSOR)[name], U, THETA).compiled, np.random.default_rng(0).normal(size=12)
     z, theta, _ = compiled.inputs
-    graph = interpreted([z, theta], compiled.f)
+    graph = Interpreted([z, theta], compiled.f)
 
     def forward(x):
         return call(compiled.forward, 12, np.r_[x[:3], T], x[3:], seed, seed)

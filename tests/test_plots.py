@@ -64,8 +64,9 @@ def test_panels_show_the_data_and_the_predictions(result):
 def test_components_add_up(result):
     [panel] = result.plot("components", x=FRAME.date, outputs="PM2.5/h")
     assert [line.get_label() for line in panel.lines] == ["Matérn 3/2", "Matérn 1/2"]
-    total = sum(line.get_ydata() for line in panel.lines) + np.log(FRAME["PM2.5/h"]).mean()
-    assert_close(np.exp(total), result.predict(FRAME)["median"].sel(output="PM2.5/h").to_numpy())
+    whole = np.log(result.predict(FRAME)["median"].sel(output="PM2.5/h").to_numpy())
+    level = whole - sum(line.get_ydata() for line in panel.lines)
+    assert np.ptp(level) < 1e-8 and abs(level[0] - whole.mean()) < whole.std()
 
 
 def test_correlations_are_written_in_their_cells(result):

@@ -69,6 +69,19 @@ def test_rescaling_outputs_rescales_results_and_nothing_else(kind, rank, units):
         assert_close(ours, expected)
 
 
+@pytest.mark.parametrize("rank", [None, 1])
+@pytest.mark.parametrize("values", [0, 1])
+def test_the_peak_keeps_an_output_without_data_at_the_size_of_its_prior(rank, values):
+    sparse = np.where((np.arange(20)[:, None] >= values) & (np.arange(4) == 3), np.nan, Y)
+    model, gp = default(sparse, rank)
+    point = pm.find_MAP(
+        model=model, progressbar=False, return_inferencedata=False, compile_kwargs={"mode": INTERPRETED}
+    )
+    spread = abs(Y[0, 3]) if values else stats.gmean(Y[:, :3].std(axis=0))
+    assert 0.5 < np.sqrt(gp.predict([50.0], point, diag=True, component=0)[1][0, 3]) / spread < 2
+    assert 0.5 < point["y_noise"][3] / spread < 2
+
+
 def test_matrices_are_recorded_with_labels():
     model = default(kind=LCM)[0]
     assert model.named_vars_to_dims["M_B"] == model.named_vars_to_dims["M_corr"] == ("component", "output", "output_2")

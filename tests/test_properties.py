@@ -6,22 +6,29 @@ import pytest
 from pymc.gp import cov
 
 from pymc_mogp import ICM, LCM
-from tests.problems import Problem
-from tests.reference import assert_close, likelihood
+from tests.problems import Problem, trace
+from tests.random_models import RandomModel
+from tests.reference import assert_close, finite_differences, likelihood
 
 
-@pytest.mark.parametrize("seed", range(25))
-def test_solvers_agree_on_random_layouts(seed):
-    rng = np.random.default_rng(seed)
-    layout = str(rng.choice(["complete", "grid", "gaps", "repeats", "repeats and gaps", "ragged", "unseen output"]))
-    noise = str(rng.choice(["each", "correlated", "yerr"]))
-    problem = Problem(f"random {seed}", "", layout=layout, noise=noise, n=int(rng.integers(5, 30)))
-    theta = rng.normal(0, 0.7, len(problem.theta))
-    reference, Xnew = problem.reference(theta), problem.data[3]
-    for solver in ["dense", "statespace"] + ["kronecker"] * (noise != "yerr"):
-        model, gp = problem.model(solver)
-        assert_close(likelihood(model)(theta), reference.logp(), 1e-10)
-        assert_close(gp.predict(Xnew, {"theta": theta})[1], reference.conditional(problem.rows(Xnew))[1])
+@pytest.mark.parametrize("seed", [*range(16), *(pytest.param(k, marks=pytest.mark.slow) for k in range(16, 60))])
+def test_random_models_equal_the_dense_formula(seed):
+    case = RandomModel(seed)
+    expected, direction = case.reference(case.theta), np.random.default_rng(seed).normal(size=len(case.theta))
+    slope = finite_differences(lambda step: case.reference(case.theta + step * direction).logp(), np.zeros(1), 1e-4)
+    left_out = sorted(expected.leave_out([i]) for i in range(len(expected.y)))
+    for solver in case.solvers:
+        model, gp = case.model(solver)
+        value, gradient = likelihood(model, gradient=True)(case.theta)
+        assert_close(value, expected.logp(), 1e-9)
+        assert abs(gradient @ direction - slope[0]) < 1e-6 * np.linalg.norm(gradient)
+        for component in (None, seed % gp.num_components):
+            mean, covariance = gp.predict(case.new_inputs, {"theta": case.theta}, component=component)
+            moments = expected.conditional(case.new_rows, component)
+            assert_close(mean.ravel(), moments[0], 1e-7)
+            assert_close(covariance, moments[1], 1e-7)
+        terms = gp.compute_log_likelihood(trace(theta=[case.theta]), progressbar=False)["log_likelihood"]["y"]
+        assert_close(np.sort(terms.values.ravel()), left_out, 1e-7)
 
 
 @pytest.mark.parametrize("n", [1, 2, 3, 17, 18, 33, 520])

@@ -1,6 +1,7 @@
 """Saving a fit, and loading it again."""
 
 import json
+import resource
 import shutil
 import subprocess
 import sys
@@ -10,6 +11,7 @@ import h5py
 import numpy as np
 import pandas as pd
 import pytest
+import pytz
 import xarray as xr
 
 from pymc_mogp import load
@@ -56,6 +58,8 @@ def test_labels_and_predictions_survive(result, path):
     [
         (tables.series([10, 2]), {}),
         (tables.series([0.5, "1"]).assign(date=lambda f: f.date.dt.tz_localize("America/Lima")), {"period": "week"}),
+        (tables.series().assign(date=lambda f: f.date.dt.tz_localize(pytz.timezone("Europe/Paris"))), {}),
+        (tables.series().assign(date=lambda f: f.date.to_numpy("datetime64[s]") - np.timedelta64(250_000, "D")), {}),
         (tables.series([1, "1"]).assign(date=lambda f: f.date - f.date[0]), {"kernel": "matern52+matern12"}),
         (tables.survey(), {"inputs": ["x", "y"], "outputs": "ppm", "by": "metal"}),
     ],
@@ -99,7 +103,7 @@ def test_format_1_keeps_its_labels_and_its_trace(tmp_path):
         rows = training["rows"].to_numpy()
     new = pd.DatetimeIndex(["2021-01-13 11:00"], tz="UTC")
     means = [
-        dense_gp(result, rows[:, :2], rows[:, 2], chain, draw).conditional(stack([12.5], 2), component=0)[0]
+        dense_gp(result, rows[:, :2], rows[:, 2], chain, draw, True).conditional(stack([12.5], 2), component=0)[0]
         for chain in range(2)
         for draw in range(10)
     ]
@@ -143,23 +147,34 @@ def test_foreign_files(result, path):
 def test_a_later_version_and_a_missing_part(path):
     later = shutil.copy(path, path.with_name("later.nc"))
     with h5py.File(later, "r+") as one, h5py.File(path, "r+") as other:
-        one.attrs["format_version"] = 2
+        one.attrs["format_version"] = 3
         del other["training"]
-    with pytest.raises(ValueError, match="format version 2"):
+    with pytest.raises(ValueError, match="format version 3"):
         load(later)
     with pytest.raises(ValueError, match=r"damaged.*training"):
         load(path)
 
 
-def test_a_failed_save_leaves_the_old_file(result, path, monkeypatch):
-    def fail(self, to, **_):
-        Path(to).write_bytes(b"half")
-        raise OSError("No space left on device")
-
-    before = path.read_bytes()
-    monkeypatch.setattr(xr.DataTree, "to_netcdf", fail)
-    with pytest.raises(OSError, match="No space"):
-        result.save(path)
+def test_a_failed_save_leaves_the_old_file_and_the_result(result, path):
+    before, limits = path.read_bytes(), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (len(before) // 2, limits[1]))
+    try:
+        with pytest.raises(OSError, match="too large"):
+            result.save(path)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert path.read_bytes() == before and list(path.parent.iterdir()) == [path]
+    assert_same(load(path), result)
     with pytest.raises(FileNotFoundError, match="no folder"):
         result.save(path.parent / "absent" / "fit.nc")
+
+
+def test_saving_over_a_file_keeps_its_mode(result, path):
+    path.chmod(0o600)
+    result.save(path)
+    assert path.stat().st_mode & 0o777 == 0o600
+
+
+def test_the_name_of_a_time_zone_survives(tmp_path):
+    quick(FRAME.assign(date=FRAME.date.dt.tz_localize(pytz.timezone("Europe/Paris")))).save(tmp_path / "fit.nc")
+    assert str(load(tmp_path / "fit.nc").predict().date.to_numpy()[0].tz) == "Europe/Paris"

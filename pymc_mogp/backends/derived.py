@@ -1,14 +1,18 @@
 """Arrays that NumPy derives from data: at once for constants, and again whenever ``pm.Data`` changes."""
 
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
-from pytensor.graph import Variable
+from pytensor.compile import SharedVariable
+from pytensor.graph import Variable, ancestors
 
-from pymc_mogp.backends.evaluate import current_value, is_constant
+from pymc_mogp.backends.evaluate import current_value, is_constant, roots
+from pymc_mogp.backends.interpret import Interpreted, unmasked
 from pymc_mogp.backends.ops import Call, Result
+from pymc_mogp.backends.release import CACHES
 
 
 class Memo[T]:
@@ -17,6 +21,7 @@ class Memo[T]:
     def __init__(self, function: Callable[..., T]) -> None:
         self.function = function
         self.last: tuple[Any, T] | None = None
+        CACHES.add(self)
 
     def __reduce__(self) -> tuple:
         return type(self), (self.function,)
@@ -28,6 +33,38 @@ class Memo[T]:
         return last[1]
 
 
+class _Derived:
+    """``function(*tensors)``, as a routine of the `sources` that `tensors` are made of.
+
+    Comparing a million values would take many times as long as a gradient from sums. So arrays that a thread has
+    already compared count as unchanged while they lie at the same address, and agree in a sample. That is safe because
+    ``pm.set_data`` stores a new array while the old one is held here, and nutpie starts new threads for each run.
+    """
+
+    def __init__(
+        self, function: Callable[..., Sequence[np.ndarray]], tensors: Sequence[Variable], sources: list[Variable]
+    ) -> None:
+        self.by_address = all(isinstance(source, SharedVariable) for source in sources)
+        read = Interpreted(sources, list(tensors))
+        self.memo = Memo(lambda *arrays: function(*read(*arrays)))
+        self.last: tuple[Any, set[int], Any, Sequence[np.ndarray]] | None = None
+        CACHES.add(self)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"last": None}
+
+    def __call__(self, *arrays: np.ndarray) -> list[np.ndarray]:
+        stamp = [
+            (a.ctypes.data, a.shape, a.strides, np.asarray(a).flat[:: 1 + a.size // 256].tobytes()) for a in arrays
+        ]
+        last, thread = self.last, threading.get_native_id()
+        if not self.by_address or last is None or last[0] != stamp or thread not in last[1]:
+            results = self.memo(*map(unmasked, arrays))
+            others = last[1] if last and last[0] == stamp and last[3] is results else set()
+            last = self.last = stamp, others | {thread}, arrays, results
+        return [a.copy() for a in last[3]]  # later Ops may work in place
+
+
 def derive(
     function: Callable[..., Sequence[np.ndarray]],
     tensors: Sequence[Variable],
@@ -37,9 +74,6 @@ def derive(
     arrays = function(*map(current_value, tensors)) if example is None else example
     if all(map(is_constant, tensors)):
         return [pt.constant(a) for a in arrays]
-    memo = Memo(function)
-
-    def derived(*values: np.ndarray) -> list[np.ndarray]:
-        return [a.copy() for a in memo(*values)]  # later Ops may work in place
-
-    return Call(derived, [Result((None,) * a.ndim, a.dtype.name) for a in arrays])(*tensors, return_list=True)
+    sources = roots(tensors, {variable for variable in ancestors(tensors) if variable.name})
+    results = [Result((None,) * a.ndim, a.dtype.name) for a in arrays]
+    return Call(_Derived(function, tensors, sources), results)(*sources, return_list=True)

@@ -1,6 +1,5 @@
 """The values of graphs: as the data stand now, or at one value of the hyperparameters."""
 
-import threading
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
@@ -8,10 +7,11 @@ import numpy as np
 import pytensor.tensor as pt
 from pymc.logprob.abstract import MeasurableOp
 from pytensor.compile import SharedVariable
-from pytensor.graph import Constant, Variable, ancestors
+from pytensor.graph import Constant, FunctionGraph, Variable, ancestors
 from pytensor.graph.traversal import walk
+from pytensor.tensor.rewriting.shape import ShapeFeature
 
-from pymc_mogp.backends.interpret import interpreted
+from pymc_mogp.backends.interpret import BUILDING, Interpreted, unmasked
 
 
 def is_random(variable: Variable) -> bool:
@@ -42,10 +42,20 @@ def current_value(variable: Variable) -> np.ndarray | None:
     if isinstance(variable, Constant):
         return variable.data
     if isinstance(variable, SharedVariable):
-        return np.asarray(variable.get_value(borrow=True))
+        return np.asarray(unmasked(variable.get_value(borrow=True)))
     if all(isinstance(root, SharedVariable) for root in roots([variable])):
-        return np.asarray(interpreted([], variable)())
+        return np.asarray(Interpreted([], variable)())
     return None
+
+
+def shape_of(tensor: Variable) -> tuple[int, ...]:
+    """Return the present shape of `tensor`, also if a model's `dims` set it."""
+    if None not in tensor.type.shape:
+        return tensor.type.shape
+    with BUILDING:
+        graph = FunctionGraph(outputs=[tensor], features=[ShapeFeature()], clone=True)
+        lengths = list(graph.shape_feature.shape_of[graph.outputs[0]])
+    return tuple(map(int, Interpreted([], lengths)()))
 
 
 class Evaluator:
@@ -61,17 +71,18 @@ class Evaluator:
     def function(self, symbolic: Callable[..., Any], args: tuple) -> tuple[Callable[..., Any], list[int]]:
         """Return the numerical form of ``symbolic(*args)``, and which of `inputs` it takes first."""
         kinds = [(a.dtype, a.shape[1:]) if isinstance(a, np.ndarray) else a for a in args]
-        key = (symbolic, threading.get_ident(), *kinds)  # a PyTensor function serves one thread at a time
+        key = (symbolic, *kinds)
         if key not in self.functions:
             slots = {
                 k: pt.tensor(dtype=a.dtype, shape=(None, *a.shape[1:]))
                 for k, a in enumerate(args)
                 if isinstance(a, np.ndarray)
             }
-            outputs = symbolic(*(slots.get(k, a) for k, a in enumerate(args)))
+            with BUILDING:
+                outputs = symbolic(*(slots.get(k, a) for k, a in enumerate(args)))
             reached = set(ancestors(outputs if isinstance(outputs, list) else [outputs], self.inputs))
             used = [k for k, variable in enumerate(self.inputs) if variable in reached]
-            function = interpreted([*(self.inputs[k] for k in used), *slots.values()], outputs, trust_input=True)
+            function = Interpreted([*(self.inputs[k] for k in used), *slots.values()], outputs, trust_input=True)
             self.functions[key] = function, used
         return self.functions[key]
 
@@ -85,7 +96,7 @@ class At:
 
     def __init__(self, evaluator: Evaluator, values: Sequence[Any]) -> None:
         self.evaluator = evaluator
-        self.values = [np.asarray(x, v.dtype) for x, v in zip(values, evaluator.inputs, strict=True)]
+        self.values = [np.asarray(unmasked(x), v.dtype) for x, v in zip(values, evaluator.inputs, strict=True)]
         self.known = dict(zip(evaluator.inputs, self.values, strict=True))
 
     def __call__(self, symbolic: Callable[..., Any], *args: Any) -> Any:
@@ -96,6 +107,8 @@ class At:
         """Return the value of one tensor."""
         if isinstance(variable, Constant):
             return variable.data
+        if isinstance(variable, SharedVariable) and variable not in self.known:
+            return current_value(variable)  # type: ignore[return-value]
         if variable not in self.known:
             self.known[variable] = self(pt.as_tensor, variable)
         return self.known[variable]

@@ -1,16 +1,19 @@
 """Running a PyTensor graph with NumPy, at no cost in compilation.
 
 Prediction is bound by LAPACK and large array operations, so compiling its graphs would only add a wait.
+``pytensor.function`` is no use either: it swaps PyTensor's global mode while it builds, which other threads would see.
 """
 
+import copy
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
-import pytensor
-from pytensor.compile.mode import Mode
-from pytensor.graph import Apply, Op, Variable, clone_replace
+from pytensor.compile import SharedVariable
+from pytensor.compile.builders import OpFromGraph
+from pytensor.compile.rewriting import inline_ofg_node
+from pytensor.graph import Apply, Constant, FunctionGraph, Op, Variable, clone_replace, graph_inputs
 from pytensor.graph.rewriting.basic import MergeOptimizer, SequentialGraphRewriter, in2out, node_rewriter
 from pytensor.scalar import Cast, Clip, Identity, Second, Softplus
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
@@ -56,15 +59,74 @@ def _call_numpy(_: Any, node: Apply) -> list[Variable] | None:
     return Apply(direct, node.inputs, [output.type()]).outputs
 
 
-_MODE = Mode("py", SequentialGraphRewriter(MergeOptimizer(), in2out(_call_numpy)))
-# PyTensor swaps its global mode while it builds a function. Two threads at once would leave ours in place.
-_BUILDING = threading.RLock()
+@node_rewriter([OpFromGraph])
+def _inline(_: Any, node: Apply) -> list[Variable]:
+    return inline_ofg_node(node)
 
 
-def interpreted(inputs: Sequence[Variable], outputs: Any, trust_input: bool = False) -> Callable[..., Any]:
-    """Return an uncompiled function of `inputs`, which may be any variables in the graph of `outputs`."""
-    plain = [variable.type() for variable in inputs]
-    outputs = clone_replace(outputs, dict(zip(inputs, plain, strict=True)))
-    with _BUILDING:
-        function = pytensor.function(plain, outputs, mode=_MODE, on_unused_input="ignore", trust_input=trust_input)
-    return np.errstate(all="ignore")(function.__call__)
+_REWRITES = SequentialGraphRewriter(in2out(_inline), MergeOptimizer(), in2out(_call_numpy))
+
+BUILDING = threading.RLock()
+"""Held while a prediction builds graphs. PyTensor's shape inference sets global flags and then restores them."""
+
+
+def unmasked(array: Any) -> Any:
+    """Return `array` with NaN in place of any mask. ``pm.set_data`` stores missing values as masked."""
+    return np.ma.filled(array.astype(float), np.nan) if np.ma.isMaskedArray(array) else array
+
+
+def fill_masks(graphs: Iterable[Variable]) -> None:
+    """Have the ``pm.Data`` behind `graphs` hold NaN rather than a mask, for which Numba cannot compile."""
+    for data in graph_inputs(graphs):
+        if isinstance(data, SharedVariable) and np.ma.isMaskedArray(value := data.get_value(borrow=True)):
+            data.set_value(unmasked(value), borrow=True)
+
+
+class Interpreted:
+    """An uncompiled function of `inputs`, which may be any variables in the graph of `outputs`.
+
+    It reads ``pm.Data`` at each call, and keeps nothing between calls, so threads can share it. With `trust_input`
+    the arguments must be arrays of the right type.
+    """
+
+    def __init__(self, inputs: Sequence[Variable], outputs: Any, trust_input: bool = False) -> None:
+        self.listed, self.trust_input = isinstance(outputs, list | tuple), trust_input
+        self.inputs = [variable.type() for variable in inputs]
+        self.outputs = clone_replace(
+            list(outputs) if self.listed else [outputs], dict(zip(inputs, self.inputs, strict=True))
+        )
+        self.shared = [variable for variable in graph_inputs(self.outputs) if isinstance(variable, SharedVariable)]
+        with BUILDING:
+            graph = FunctionGraph([*self.inputs, *self.shared], self.outputs, clone=True)
+            _REWRITES.rewrite(graph)
+        nodes = graph.toposort()
+        variables = [*graph.inputs, *(v for node in nodes for v in (*node.inputs, *node.outputs)), *graph.outputs]
+        slots = {variable: k for k, variable in enumerate(dict.fromkeys(variables))}
+        last_use = {variable: node for node in nodes for variable in node.inputs} | dict.fromkeys(graph.outputs)
+        self.constants = [variable.data if isinstance(variable, Constant) else None for variable in slots]
+        self.results = [slots[variable] for variable in graph.outputs]
+        self.steps = []
+        for node in nodes:
+            node.op.prepare_node(node, None, None, "py")
+            spent = [slots[variable] for variable in node.inputs if last_use[variable] is node]
+            self.steps.append((node, [slots[v] for v in node.inputs], [slots[v] for v in node.outputs], spent))
+
+    def __reduce__(self) -> tuple:
+        return Interpreted, (self.inputs, self.outputs if self.listed else self.outputs[0], self.trust_input)
+
+    @np.errstate(all="ignore")
+    def __call__(self, *arguments: Any) -> Any:
+        values = self.constants.copy()
+        for k, (variable, argument) in enumerate(zip(self.inputs, arguments, strict=True)):
+            values[k] = argument if self.trust_input else variable.type.filter(argument)
+        for k, data in enumerate(self.shared, len(arguments)):
+            values[k] = unmasked(data.get_value(borrow=True))
+        for node, read, written, spent in self.steps:
+            storage: list[list[Any]] = [[None] for _ in written]
+            node.op.perform(node, [values[k] for k in read], storage)
+            for k, [value] in zip(written, storage, strict=True):
+                values[k] = value
+            for k in spent:
+                values[k] = None
+        results = [copy.copy(values[k]) for k in self.results]  # one may be a view of an input, or of another
+        return results if self.listed else results[0]

@@ -3,11 +3,17 @@
 from typing import Any
 
 import numpy as np
+import scipy
 from llvmlite import binding, ir
 from numba.core import cgutils, types
 from numba.extending import get_cython_function_address, intrinsic
 
 from pymc_mogp.backends.native import inner
+
+if scipy.show_config("dicts")["Build Dependencies"]["blas"].get("cython blas ilp64"):
+    raise ImportError(
+        "pymc_mogp needs a SciPy whose LAPACK takes 32-bit integers, as its wheels do. This one is ILP64."
+    )
 
 for _library, _names in {
     "blas": ("dgemm", "dsymm", "dsyr2k", "dsyrk", "dtrmm", "dtrsm"),

@@ -5,10 +5,7 @@ address it is compiled once per machine, whatever the model or back end.
 """
 
 import functools
-import hashlib
-import inspect
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numba
@@ -17,6 +14,8 @@ from llvmlite import binding
 from numba.core import cgutils, types
 from numba.extending import intrinsic
 from pytensor.link.numba.cache import compile_numba_function_src
+
+from pymc_mogp.backends.cache import disk_cache, fingerprint
 
 # NaN and infinity must survive, so that a bad parameter ends as -inf.
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract", "reassoc", "arcp", "nsz"}}
@@ -28,18 +27,6 @@ inlined = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline
 """Decorator for a small function in a hot loop. It may not allocate arrays."""
 
 ArrayTypes = tuple[tuple[np.dtype, int], ...]
-
-
-@functools.cache
-def _source_digest(module_name: str) -> str:
-    """Hash a module and the modules of this package that it imports compiled code from."""
-    module = __import__(module_name, fromlist=["_"])
-    digest = hashlib.sha256(Path(inspect.getfile(module)).read_bytes())
-    names = {getattr(value, "__module__", None) or "" for value in vars(module).values()}
-    for name in sorted(names - {module_name}):
-        if name.startswith("pymc_mogp."):
-            digest.update(_source_digest(name).encode())
-    return digest.hexdigest()
 
 
 class Native:
@@ -103,14 +90,13 @@ class Native:
 @functools.cache
 def _compile(routine: Native, arguments: ArrayTypes) -> tuple[str, Callable, Any]:
     """Compile a routine, or load it from PyTensor's cache: return its key, entry point and Numba's record."""
-    module = routine.factory.__module__
-    identity = (_source_digest(module), routine.__name__, routine.static, arguments, numba.__version__)
-    key = hashlib.sha256(repr(identity).encode()).hexdigest()[:32]
     names = ", ".join(f"a{k}" for k in range(len(arguments)))
     body = numba.njit(inline="always", **_OPTIONS)(routine.factory(*routine.static))
+    key = fingerprint(_compile, body, routine.static, arguments)
     name = f"routine_{key}"
     scope = {"body": body, "__name__": __name__}
     entry = compile_numba_function_src(f"def {name}({names}): return body({names})", name, scope, cache_key=key)
     signature = tuple(types.Array(numba.from_dtype(d), ndim, "C", readonly=True) for d, ndim in arguments)
-    dispatcher = numba.njit([signature], cache=True, nogil=True, no_cfunc_wrapper=True, **_OPTIONS)(entry)
+    with disk_cache() as cache:
+        dispatcher = numba.njit([signature], cache=cache, nogil=True, no_cfunc_wrapper=True, **_OPTIONS)(entry)
     return key, dispatcher, dispatcher.overloads[signature]

@@ -97,13 +97,13 @@ class Mapping(Call):
     def backward(self, inputs: Sequence[Any]) -> Call:
         """Return the Op that calls `reverse`."""
         results = [Result.like(k, x) for k, x in enumerate(inputs[: self.differentiable])]
-        return _Reverse(self.reverse, results, len(inputs) + len(self.results))
+        return Reverse(self.reverse, results, len(inputs) + len(self.results))
 
     def gradients(self, inputs: Sequence[Any], outputs: Sequence[Any], cotangent: Any) -> list[Any]:
         return self.backward(inputs)(*inputs, *outputs[1:], cotangent, return_list=True)
 
 
-class _Reverse(Call):
+class Reverse(Call):
     """The gradient of a `Mapping`. Second derivatives raise rather than come out as zero."""
 
     def gradients(self, inputs: Sequence[Any], outputs: Sequence[Any], cotangent: Any) -> list[Any]:

@@ -6,12 +6,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.custom_derivatives import SymbolicZero, custom_vjp_primal_tree_values
 from jax.experimental.buffer_callback import buffer_callback
 from pytensor.graph import Apply
 from pytensor.link.jax.dispatch import jax_funcify
 
 from pymc_mogp.backends.evaluate import current_value
-from pymc_mogp.backends.ops import Call, Mapping
+from pymc_mogp.backends.ops import Call, Mapping, Reverse
 
 
 def _shapes(op: Call, node: Apply | None, arrays: Sequence[Any]) -> list[tuple]:
@@ -28,7 +29,9 @@ def _call(op: Call, node: Apply | None, arrays: Sequence[Any]) -> list[Any]:
     kinds = [jax.ShapeDtypeStruct(s, r.dtype) for s, r in zip(_shapes(op, node, arrays), op.results, strict=True)]
 
     def run(*inputs: Any) -> list[np.ndarray]:
-        values = list(map(np.asarray, op.routine(*map(np.asarray, inputs))))
+        # A routine without a gradient may keep its data, and JAX reuses its buffers.
+        read = [np.asarray(x) if op.differentiable else np.asarray(x).copy() for x in inputs]
+        values = list(map(np.asarray, op.routine(*read)))
         if any(value.shape != kind.shape for value, kind in zip(values, kinds, strict=True)):
             raise ValueError("The layout of the data changed after JAX compiled this function: compile it again.")
         return values
@@ -48,17 +51,20 @@ def _call(op: Call, node: Apply | None, arrays: Sequence[Any]) -> list[Any]:
 @jax_funcify.register(Call)
 def _funcify(op: Call, node: Apply, **_: Any) -> Callable:
     def forward(parameters: Sequence[Any], data: Sequence[Any]) -> tuple[list[Any], Any]:
-        outputs = _call(op, node, [*parameters, *data])
-        return outputs, ([*parameters, *data], outputs)
+        inputs = custom_vjp_primal_tree_values([*parameters, *data])
+        outputs = _call(op, node, inputs)
+        return outputs, (inputs, outputs)
 
     def backward(saved: Any, cotangents: Sequence[Any]) -> tuple[list[Any], None]:
         inputs, outputs = saved
+        if isinstance(op, Reverse) or not all(isinstance(part, SymbolicZero) for part in cotangents[1:]):
+            raise NotImplementedError("The solvers have first derivatives only.")
         if isinstance(op, Mapping):
             return _call(op.backward(inputs), None, [*inputs, *outputs[1:], cotangents[0]]), None
         return op.gradients(inputs, outputs, cotangents[0]), None
 
-    differentiable = jax.custom_vjp(lambda parameters, data: forward(parameters, data)[0])
-    differentiable.defvjp(forward, backward)
+    differentiable = jax.custom_vjp(lambda parameters, data: _call(op, node, [*parameters, *data]))
+    differentiable.defvjp(forward, backward, symbolic_zeros=True)
 
     def call(*inputs: Any) -> Any:
         arrays = [jnp.asarray(a, x.dtype) for a, x in zip(inputs, node.inputs, strict=True)]

@@ -1,27 +1,31 @@
 """`Call` on the Numba back end."""
 
-import hashlib
+import itertools
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numba
 import numpy as np
 from pytensor.graph import Apply
 from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_and_cache_key
 
+from pymc_mogp.backends.cache import fingerprint
+from pymc_mogp.backends.interpret import fill_masks
 from pymc_mogp.backends.native import Native
 from pymc_mogp.backends.ops import Call, Routine
 
-# Compiled code names a Python routine by its place in this list, so that the code can be kept on disk.
-_ROUTINES: list[Routine] = []
+# Compiled code names a Python routine by its place here, so that the code can be kept on disk. The function's graph
+# keeps the routine alive, and its place is free again once that is gone.
+_ROUTINES: WeakValueDictionary[int, Routine] = WeakValueDictionary()
 
 
 @register_funcify_and_cache_key(Call)
 def _funcify(op: Call, node: Apply, **_: Any) -> tuple[Callable, str]:
+    fill_masks(node.inputs)
     arguments = tuple((np.dtype(x.dtype), x.ndim) for x in node.inputs)
     call, key = op.routine.caller(arguments) if isinstance(op.routine, Native) else _in_object_mode(op)
-    key = hashlib.sha256(repr((key, arguments)).encode() + Path(__file__).read_bytes()).hexdigest()
+    key = fingerprint(key, arguments, Native, _in_object_mode.__code__, _funcify.__code__)
     if len(node.outputs) > 1:
         return call, key
 
@@ -37,9 +41,9 @@ def _run(place: int, arrays: tuple) -> tuple:
 
 
 def _in_object_mode(op: Call) -> tuple[Callable, str]:
-    if op.routine not in _ROUTINES:
-        _ROUTINES.append(op.routine)
-    place = _ROUTINES.index(op.routine)
+    place = next((k for k, routine in _ROUTINES.items() if routine is op.routine), None)
+    if place is None:
+        place = next(k for k in itertools.count() if _ROUTINES.setdefault(k, op.routine) is op.routine)
     kinds = [numba.types.Array(numba.from_dtype(np.dtype(r.dtype)), len(r.shape), "C") for r in op.results]
     returned = numba.types.Tuple(kinds)
 

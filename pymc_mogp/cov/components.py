@@ -5,17 +5,10 @@ from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
-from pymc.pytensorf import constant_fold
-from pytensor.compile.mode import Mode
 from pytensor.tensor import TensorVariable
 
+from pymc_mogp.backends.evaluate import shape_of
 from pymc_mogp.cov.stacked import Stacked, as_float, require
-
-
-def shape_of(value: TensorVariable) -> tuple[int, ...]:
-    """The shape as integers, also for a variable sized by a model's `dims`."""
-    sizes = constant_fold(tuple(value.shape), raise_not_constant=False)
-    return tuple(int(pt.as_tensor_variable(size).eval(mode=Mode("py", None))) for size in sizes)
 
 
 class Components(Stacked):

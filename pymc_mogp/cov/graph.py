@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pytensor.tensor as pt
 from pymc.gp.cov import Coregion
 from pytensor.tensor import TensorVariable
@@ -23,7 +24,8 @@ class Graph(Coregion):
     Parameters
     ----------
     adjacency : array_like or sparse matrix, (p, p)
-        Fixed, symmetric, non-negative edge weights. The diagonal is ignored.
+        Fixed, symmetric, non-negative edge weights. The diagonal is ignored. Given as `B`, the graph of a
+        DataFrame is matched to the outputs by its index.
     nu : scalar tensor_like
         Smoothness. ``np.inf`` gives the diffusion kernel ``exp(−ls² L / 2)``.
     ls : scalar tensor_like
@@ -35,6 +37,9 @@ class Graph(Coregion):
     """
 
     def __init__(self, adjacency: Any, nu: Any, ls: Any, input_dim: int = 2, active_dims: Sequence[int] | None = None):
+        self.nodes = tuple(adjacency.index) if isinstance(adjacency, pd.DataFrame) else None
+        if self.nodes and set(self.nodes) == set(adjacency.columns):
+            adjacency = adjacency[list(self.nodes)]
         eigenvalues, eigenvectors = np.linalg.eigh(laplacian(read_adjacency(adjacency)))
         # One zero per connected part; rounding there would be magnified by a long length scale.
         eigenvalues[eigenvalues < len(eigenvalues) * np.finfo(float).eps * eigenvalues[-1]] = 0.0

@@ -1,7 +1,7 @@
 """Tying an approximation to a model's data, and checking it against the hyperparameters that it is used with."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,11 +9,11 @@ import numpy as np
 import xarray as xr
 
 from pymc_mogp.backends.evaluate import At, current_value, is_constant
+from pymc_mogp.backends.interpret import BUILDING
 from pymc_mogp.models.data import Data
 from pymc_mogp.models.observed import Observed
 from pymc_mogp.models.process import Process
 from pymc_mogp.models.reduced import ReducedProcess, is_affine, require_noise
-from pymc_mogp.models.trace import Draws, at_point, hyperparameters
 from pymc_mogp.solvers.choice import Request, choose
 from pymc_mogp.solvers.lowrank.approximation import Approximation, ApproximationWarning, Check, Problem
 from pymc_mogp.solvers.lowrank.solver import fixed_weights
@@ -45,7 +45,8 @@ class Review:
             values = _values(data)
             problem = problem._replace(points=data.arrange(*values), survey=Survey.measure(data.form, *values))
         chosen = [draws[k] for k in np.unique(np.linspace(0, len(draws) - 1, _DRAWS).astype(int))]
-        return self.approximation.check(problem, chosen, None if X is None else data.form.split(X, "Xnew")[0])
+        with BUILDING:
+            return self.approximation.check(problem, chosen, None if X is None else data.form.split(X, "Xnew")[0])
 
     def __call__(self, draws: Sequence[At] | Any, X: np.ndarray | None) -> None:
         """Raise if the approximation does not reach `X`, and warn if it is too coarse."""
@@ -92,12 +93,12 @@ class Approximated(Observed):
         Xnew : array_like, optional
             Inputs at which you mean to predict.
         """
-        process, evaluator = self.process, hyperparameters(self.process.graphs)
+        process = self.process
         if self.review is None:
             return None
-        point = idata is None or (isinstance(idata, Mapping) and not isinstance(idata, xr.DataTree | xr.Dataset))
-        draws = [at_point(evaluator, idata, self.model)] if point else Draws(evaluator, idata)
-        return self.review.check(draws, None if Xnew is None else process.form.read(Xnew, "Xnew")[1])
+        trace = isinstance(idata, xr.DataTree | xr.Dataset)
+        draws = self.draws(process.graphs, idata) if trace else [self._at(process.graphs, idata)]
+        return self.review.check(draws, None if Xnew is None else self._ask(Xnew, False, None)[1])
 
     def _settle(self, request: Request, system: System, data: Data) -> Request:
         """Return `request` with every size filled in, and have it reviewed from now on."""
@@ -109,7 +110,7 @@ class Approximated(Observed):
         system, data = process.system, process.data
         if not isinstance(request := self._settle(process.request, system, data), Approximation):
             return process
-        if is_constant(system.variances) and not system.uneven_white:
+        if current_value(system.variances) is not None and not system.uneven_white:
             errors = sum(known.ravel()[data.points.cell] ** 2 for known in _values(data)[2:])
             require_noise(np.asarray(current_value(system.variances))[data.points.output] + errors)
         arguments = data, process.mean, process.terms, process.noise, process.jitter, request

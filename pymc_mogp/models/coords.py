@@ -1,24 +1,32 @@
 """The outputs' labels, and their coordinates in a model."""
 
+import itertools
 from collections import Counter
+from collections.abc import Mapping, Sequence
 from numbers import Integral
 from typing import Any
-from weakref import WeakSet
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
+import xarray as xr
+from pytensor.graph import Variable
 
 from pymc_mogp.backends.evaluate import current_value
+from pymc_mogp.cov import Graph
+from pymc_mogp.structure.names import as_pandas, by_name, is_count, match, names_of
 
-_LABELLED: WeakSet[pm.Model] = WeakSet()
-"""The models whose ``output`` coordinate was added by the library."""
+_LABELLED: WeakKeyDictionary[pm.Model, Variable] = WeakKeyDictionary()
+"""The length of the ``output`` coordinate that the library added to a model."""
 
 
 def read_labels(num_outputs: Any) -> tuple:
     """Return the labels given, or 0 to ``p − 1`` for a count."""
     labels: tuple
+    if isinstance(num_outputs, xr.DataArray):
+        num_outputs = num_outputs.to_numpy()
     if isinstance(num_outputs, Integral) and not isinstance(num_outputs, bool):
         labels = tuple(range(int(num_outputs)))
     elif isinstance(num_outputs, str | set) or not hasattr(num_outputs, "__iter__"):
@@ -32,47 +40,53 @@ def read_labels(num_outputs: Any) -> tuple:
     return labels
 
 
-def labels_for(num_outputs: Any, *arguments: Any) -> tuple:
-    """Return `read_labels`. Outputs that are only counted take the labels of a pandas object among `arguments`."""
+class _Implied(tuple):
+    """The labels of the dims of an argument. They order outputs that are only counted, but do not name them."""
+
+
+def labels_for(num_outputs: Any, *arguments: Any, implied: bool = True) -> tuple:
+    """Return `read_labels`. Outputs that are only counted take the labels of an argument that has some."""
     labels = read_labels(num_outputs)
-    entries = (entry for value in arguments for entry in (value if isinstance(value, list | tuple) else [value]))
-    found = (entry.index for entry in entries if isinstance(entry, pd.Series | pd.DataFrame))
-    return (
-        read_labels(next((index for index in found if len(index) == len(labels)), labels))
-        if is_count(labels)
-        else labels
-    )
+    entries = [as_pandas(e) for value in arguments for e in (value if isinstance(value, list | tuple) else [value])]
+    for entry in sorted(entries, key=lambda entry: isinstance(entry, Variable)) if is_count(labels) else ():
+        if len(names := names_of(entry, 0) or ()) == len(labels) and not is_count(names):
+            return read_labels(names) if not isinstance(entry, Variable) else _Implied(names) if implied else labels
+    return labels
+
+
+def settle_labels(labels: tuple, others: Sequence | None) -> tuple:
+    """Return `labels`, or a count if they are only implied by some dims and `others` are not the same ones."""
+    unconfirmed = isinstance(labels, _Implied) and set(labels) != set(others or ())
+    return tuple(range(len(labels)) if unconfirmed else labels)
 
 
 def in_order(value: Any, labels: tuple, name: str) -> Any:
-    """Put the rows of a Series or DataFrame in the order of `labels`, and its columns too if they are the same."""
+    """Put an argument that has an entry, or a row, for each output in the order of `labels`. Lists hold several."""
     if isinstance(value, list | tuple):
         return [in_order(entry, labels, name) for entry in value]
-    if not isinstance(value, pd.Series | pd.DataFrame) or len(value) != len(labels):
-        return value
-    if set(value.index) != set(labels):
-        if is_count(tuple(value.index)) or is_count(labels):
-            return value.to_numpy()
-        raise ValueError(f"The rows of `{name}`, {list(value.index)}, are not the outputs {list(labels)}.")
-    square = value.ndim == 2 and set(value.columns) == set(labels) and name != "W"
-    return (value.loc[list(labels), list(labels)] if square else value.loc[list(labels)]).to_numpy()
-
-
-def is_count(labels: tuple) -> bool:
-    """Say whether `labels` only number the outputs."""
-    return labels == tuple(range(len(labels)))
+    if isinstance(value, Graph) and value.nodes is not None:
+        order = match(value.nodes, labels, f"nodes of `{name}`")
+        return value if order is None else value.B[order][:, order]
+    value, square = as_pandas(value), name in ("B", "noise_cov")
+    first = 1 if isinstance(value, Variable) and value.ndim == 3 else 0  # one matrix for each kernel
+    sizes = {axis: len(names_of(value, axis) or ()) for axis in range(first, first + 1 + square)}
+    if square and is_count(labels) and set(names_of(value, first) or ()) == set(names_of(value, first + 1) or [None]):
+        labels = names_of(value, first)  # type: ignore[assignment]  # its columns must still follow its rows
+    axes = [axis for axis, size in sizes.items() if size == len(labels) or isinstance(value, Mapping)]
+    value = by_name(value, dict.fromkeys(axes, labels), name)
+    return value.to_numpy() if isinstance(value, pd.Series | pd.DataFrame) else value
 
 
 def add_coord(model: pm.Model, wanted: str, values: tuple, owner: str) -> str:
     """Add a coordinate and return its name: `wanted`, prefixed by `owner` if that is taken by other values."""
     if len(set(map(type, values))) > 1:  # which nutpie refuses
         values = tuple(map(str, values))
-    taken = wanted in model.named_vars or model.coords.get(wanted, values) != values
-    name = f"{owner}_{wanted}" if taken else wanted
+    names = itertools.chain([wanted, f"{owner}_{wanted}"], (f"{owner}{k}_{wanted}" for k in itertools.count(2)))
+    name = next(n for n in names if not model.named_vars.tree_contains(n) and model.coords.get(n, values) == values)
     if name not in model.coords:
         model.add_coord(name, values)
         if name == "output":
-            _LABELLED.add(model.root)
+            _LABELLED[model.root] = model.dim_lengths[name]
     return name
 
 
@@ -83,7 +97,7 @@ def output_dims(model: pm.Model, labels: tuple, owner: str) -> tuple[str, str]:
 
 def declared_outputs(model: pm.Model) -> tuple:
     """Return the ``output`` coordinate that the user gave the model, if any."""
-    return () if model.root in _LABELLED else model.coords.get("output") or ()
+    return () if _LABELLED.get(model.root) is model.dim_lengths.get("output") else model.coords.get("output") or ()
 
 
 def read_dims(

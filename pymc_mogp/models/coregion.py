@@ -6,14 +6,15 @@ from typing import Any
 import numpy as np
 import pymc as pm
 
+from pymc_mogp.backends.evaluate import shape_of
 from pymc_mogp.cov.stacked import as_float
 from pymc_mogp.models.coords import in_order, labels_for
 from pymc_mogp.models.coupling import Coupling, Given, Share
 from pymc_mogp.models.data import Declared
 from pymc_mogp.models.gp import MultiOutputGP
 from pymc_mogp.models.means import per_output
+from pymc_mogp.models.priors import POOLED
 from pymc_mogp.solvers.choice import Request
-from pymc_mogp.structure.arrays import shape_of
 from pymc_mogp.structure.form import Form
 from pymc_mogp.structure.terms import Component, Reader, summands
 
@@ -31,7 +32,7 @@ def _depth(value: Any) -> int:
     """Count axes. None and a `Coregion` stand for a whole entry, however many axes that has."""
     if isinstance(value, list | tuple):
         return 1 + max(map(_depth, value), default=0)
-    return 2 if value is None or isinstance(value, pm.gp.cov.Coregion) else np.ndim(value)
+    return 2 if value is None or value is POOLED or isinstance(value, pm.gp.cov.Coregion) else np.ndim(value)
 
 
 def _is_listed(name: str, value: Any) -> bool:
@@ -126,7 +127,7 @@ class ICM(MultiOutputGP):
         name: str = "ICM",
         solver: Request = "auto",
     ) -> None:
-        labels = labels_for(num_outputs, means, B, W, kappa, delays)
+        labels = labels_for(num_outputs, means, B, W, kappa, delays, implied=only is None)
         given = {"B": B, "W": W, "kappa": kappa, "rank": rank}
         components = _components(_kernels(kernel), labels, given, False, delays, only, name)
         self._declare(Declared(components, None, -1), labels, [means], solver)
@@ -155,7 +156,7 @@ class LCM(MultiOutputGP):
         name: str = "LCM",
         solver: Request = "auto",
     ) -> None:
-        labels = labels_for(num_outputs, means, B, W, kappa, delays)
+        labels = labels_for(num_outputs, means, B, W, kappa, delays, implied=only is None)
         given = {"B": B, "W": W, "kappa": kappa, "rank": rank}
         components = _components(_kernels(kernels), labels, given, True, delays, only, name)
         self._declare(Declared(components, None, -1), labels, [means], solver)

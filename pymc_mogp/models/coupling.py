@@ -11,12 +11,11 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.graph import Variable
 
-from pymc_mogp.backends.evaluate import current_value, is_constant
+from pymc_mogp.backends.evaluate import current_value, is_constant, shape_of
 from pymc_mogp.cov.stacked import as_float
 from pymc_mogp.models import priors
 from pymc_mogp.models.coords import add_coord, output_dims
 from pymc_mogp.models.means import per_output
-from pymc_mogp.structure.arrays import shape_of
 from pymc_mogp.structure.matrices import checked_covariance
 from pymc_mogp.structure.units import Units
 
@@ -29,12 +28,16 @@ class Given:
     W: Variable | None
     kappa: Variable | None
     rank: int | None
+    pooled: bool = False
+    """It is shrunk towards a multiple of the model's first ``B``."""
 
     @classmethod
     def read(cls, B: Any, W: Any, kappa: Any, rank: Any, p: int) -> "Given":
         """Check the arguments for `p` outputs."""
         if rank is not None and not (isinstance(rank, Integral) and 1 <= int(rank) <= p):
             raise ValueError(f"`rank` must be None or a whole number from 1 to {p}, not {rank!r}.")
+        if B is priors.POOLED:
+            return cls(None, None, None, None, True)
         if B is not None:
             if W is not None or kappa is not None:
                 raise ValueError("Give either `B`, or `W` and `kappa`, not both.")
@@ -61,19 +64,23 @@ class Given:
         """Whether the library makes a ``B`` that varies, and so records it."""
         return self.B is None and not (self.complete and is_constant(self.W) and is_constant(self.kappa))
 
-    def matrix(self, name: str, units: Units, chosen: np.ndarray, dim: str) -> Variable:
-        """Return ``B`` among the `chosen` outputs, adding any missing prior to the present model."""
+    def matrix(self, name: str, units: Units, chosen: np.ndarray, dim: str, first: str = "") -> Variable:
+        """Return ``B`` among the `chosen` outputs, adding any missing prior to the present model.
+
+        `first` is the `name` of the model's first ``B``.
+        """
         if self.B is not None:
             return self.B
-        W, kappa, spread = self.W, self.kappa, units.spread[chosen]
-        if W is None and kappa is None and self.rank is None:
-            B = priors.full_rank(name, spread, dim)
+        W, kappa, spread, sparse = self.W, self.kappa, units.spread[chosen], units.sparse[chosen]
+        if self.pooled and len(chosen) > 1:
+            B = priors.pooled(name, spread, dim, first)
+        elif W is None and kappa is None and self.rank is None:
+            B = priors.full_rank(name, spread, sparse, dim)
         else:
             if W is None:
                 W = priors.loadings(name, spread, units.second_moments[np.ix_(chosen, chosen)], self.rank or 1, dim)
-            kappa = priors.own_variances(name, spread, dim) if kappa is None else kappa
+            kappa = priors.half_normal(f"{name}_kappa", spread**2, sparse, dim) if kappa is None else kappa
             B = pt.dot(W, W.T) + np.eye(len(chosen)) * kappa
-        B.tag.is_covariance = self.kappa is None
         return checked_covariance(B, len(chosen), "`W @ W.T + diag(kappa)`")
 
 
@@ -86,15 +93,17 @@ class Coupling:
     def __init__(self, name: str, labels: tuple, given: Sequence[Given], chosen: np.ndarray, stacked: bool) -> None:
         self.name, self.labels, self.given, self.chosen, self.stacked = name, labels, given, chosen, stacked
         self.complete = all(part.complete for part in given)
-        self.model = pm.Model.get_context(error_if_none=False)
+        self.model: Any = pm.Model.get_context(error_if_none=False)
         if self.model is None and not self.complete:
             raise TypeError("The library adds priors for `B`, so create the GP inside a `with pm.Model():` block.")
         self.matrices: list[Variable] = []
         self.units: Units | None = None
+        self.recorded: Any = None
 
     def matrix(self, index: int, units: Units | None) -> Variable:
         """Return one of the matrices."""
-        if not self.matrices:
+        taken_back = self.recorded is not None and self.model.named_vars.get(self.recorded.name) is not self.recorded
+        if not self.matrices or taken_back:
             self.units = units or Units.standard(self.labels)
             self.matrices = self._create(self.units)
         elif not self.complete and self.units and self.units.points is None and units and units.points is not None:
@@ -111,7 +120,7 @@ class Coupling:
                 matrices = self._add_to(model, units)
         else:
             matrices = [part.matrix(self.name, units, self.chosen, "") for part in self.given]
-        if len(self.chosen) == p:
+        if np.array_equal(self.chosen, np.arange(p)):
             return matrices
         embedding = np.eye(p)[:, self.chosen]
         return [pt.dot(pt.dot(embedding, B), embedding.T) for B in matrices]
@@ -119,24 +128,22 @@ class Coupling:
     def _add_to(self, model: pm.Model, units: Units) -> list[Variable]:
         """Add the priors, ``{name}_B`` and ``{name}_corr``. A name that is taken gets a number."""
         names = (self.name if k == 1 else f"{self.name}{k}" for k in itertools.count(1))
-        self.name = name = next(n for n in names if model.name_for(f"{n}_B") not in model.named_vars)
+        name = next(n for n in names if model.name_for(f"{n}_B") not in model.named_vars)
         output_dims(model, units.labels, name)  # the plain names are for all outputs
         dims: tuple[str, ...] = output_dims(model, tuple(units.labels[j] for j in self.chosen), name)
         prefixes = [f"{name}_{q}" if self.stacked else name for q in range(len(self.given))]
         matrices = [
-            g.matrix(prefix, units, self.chosen, dims[0]) for g, prefix in zip(self.given, prefixes, strict=True)
+            g.matrix(prefix, units, self.chosen, dims[0], prefixes[0])
+            for g, prefix in zip(self.given, prefixes, strict=True)
         ]
         B = pt.stack(matrices) if self.stacked else matrices[0]
         if self.stacked:
             dims = (add_coord(model, "component", tuple(range(len(matrices))), name), *dims)
         identity = np.eye(len(self.chosen), dtype=bool)
         sd = pt.sqrt(pt.sum(B * identity, axis=-1))
-        recorded = pm.Deterministic(f"{name}_B", B, dims=dims)
+        self.recorded = recorded = pm.Deterministic(f"{name}_B", B, dims=dims)
         pm.Deterministic(f"{name}_corr", pt.switch(identity, 1.0, B / (sd[..., None] * sd[..., None, :])), dims=dims)
-        used = [recorded[q] for q in range(len(matrices))] if self.stacked else [recorded]
-        for new, old in zip(used, matrices, strict=True):
-            new.tag.is_covariance = getattr(old.tag, "is_covariance", False)
-        return used
+        return [recorded[q] for q in range(len(matrices))] if self.stacked else [recorded]
 
 
 @dataclass(frozen=True, eq=False)

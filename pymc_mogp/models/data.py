@@ -8,16 +8,18 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 import pytensor.tensor as pt
+import xarray as xr
 from pymc.gp import cov
 from pytensor.graph import Variable
 
-from pymc_mogp.backends.evaluate import current_value
+from pymc_mogp.backends.evaluate import current_value, shape_of
 from pymc_mogp.cov.stacked import Stacked
-from pymc_mogp.models.coords import is_count, read_labels
-from pymc_mogp.structure.arrays import as_data, shape_of
+from pymc_mogp.models.coords import read_labels
+from pymc_mogp.structure.arrays import as_data, is_narrow
 from pymc_mogp.structure.coregionalized import Coregionalized
 from pymc_mogp.structure.factors import subkernels
 from pymc_mogp.structure.form import Form
+from pymc_mogp.structure.names import as_pandas, by_name, is_count, names_of
 from pymc_mogp.structure.points import Points, arrange
 from pymc_mogp.structure.survey import Survey
 from pymc_mogp.structure.terms import Component, Composite, reads_index
@@ -50,6 +52,10 @@ class Declared(NamedTuple):
         widest = max((kernel.input_dim for kernel in self.kernels), default=1)
         reads = any(k.input_dim == widest and self.index_column % widest in k.active_dims for k in self.kernels)
         return widest + (not self.kernels or (reads and not self.coupled))
+
+    def may_be_unread(self, width: int) -> bool:
+        """Say whether all kernels are declared over `width` columns, of which nothing says that one is an index."""
+        return self.input_dim is None and not self.coupled and {k.input_dim for k in self.kernels} == {width}
 
 
 def index_column(cov_func: Any) -> int:
@@ -96,11 +102,15 @@ class Data:
 
 
 def _form(declared: Declared, X: Any, outputs: int, wide: bool) -> Form:
+    X = as_pandas(X)
     value = as_data(X, "X")[1]
     if value.ndim not in (1, 2):
         raise ValueError(f"`X` must have one or two axes, not shape {value.shape}.")
     width = value.shape[1] if value.ndim == 2 else 1
-    indexed = not wide and (outputs > 1 or (width > 1 and width == declared.stacked_width))
+    spare = width == declared.stacked_width or {kernel.input_dim for kernel in declared.kernels} == {width - 1}
+    indexed = not wide and (outputs > 1 or (width > 1 and spare))
+    if indexed and outputs == 1 and declared.may_be_unread(width) and value[:, declared.index_column].any():
+        indexed = False  # the column that the kernels leave out is an input after all
     if width - indexed < 1:
         raise ValueError(
             f"`X` has no column for the output index. Stack the {outputs} outputs with `build_XY`, "
@@ -111,29 +121,37 @@ def _form(declared: Declared, X: Any, outputs: int, wide: bool) -> Form:
         raise ValueError(f"input_dim={declared.input_dim}, but the inputs and the index make {stacked} columns.")
     if not -stacked <= declared.index_column < stacked:
         raise ValueError(f"`active_dims` names column {declared.index_column}, but there are only {stacked}.")
-    names = tuple(X.columns) if isinstance(X, pd.DataFrame) else None
-    return Form(outputs, stacked - 1, wide, indexed, declared.index_column, names)
+    large = bool(np.abs(value).max(initial=0) >= 2**31)
+    return Form(outputs, stacked - 1, wide, indexed, declared.index_column, names_of(X, 1), is_narrow(X), large)
 
 
 def by_label(values: Any, labels: tuple, name: str) -> Any:
-    """Put a DataFrame's columns in the order of `labels`."""
-    if not isinstance(values, pd.DataFrame) or values.shape[1] != len(labels) or len(labels) == 1:
+    """Put the columns of wide values in the order of `labels`."""
+    transposable, values = isinstance(values, xr.DataArray), as_pandas(values)
+    if transposable and values.ndim == 2 and not is_count(labels) and set(values.index) == set(labels):
+        values = values.T
+    return by_name(values, {1: labels}, name) if len(names_of(values, 1) or ()) == len(labels) > 1 else values
+
+
+def _by_row(values: Any, X: Any, name: str) -> Any:
+    """Put pandas rows in the order of those of `X`, if the two have one index in two orders and neither just counts."""
+    if not all(isinstance(part, pd.Series | pd.DataFrame) for part in (values, X)) or values.index.equals(X.index):
         return values
-    if set(values.columns) == set(labels):
-        return values[list(labels)]
-    if is_count(tuple(values.columns)) or is_count(labels):
-        return values
-    raise ValueError(f"The columns of `{name}`, {list(values.columns)}, are not the outputs {list(labels)}.")
+    rows, wanted = tuple(values.index), tuple(X.index)
+    shuffled = len(rows) == len(wanted) == len({*rows}) and {*rows} == {*wanted}
+    return by_name(values, {0: wanted}, name) if shuffled and not (is_count(rows) or is_count(wanted)) else values
 
 
 def read_observed(declared: Declared, labels: tuple, X: Any, y: Any, yerr: Any) -> Data:
-    """Check the arguments of `marginal_likelihood`. A DataFrame's columns label outputs that have no labels."""
+    """Check the arguments of `marginal_likelihood`. A table's columns label outputs that have no labels."""
     if y is None:
         raise TypeError("`marginal_likelihood` needs the values `y`.")
-    p, table = len(labels), isinstance(y, pd.DataFrame)
-    y = by_label(y, labels, "y")
+    p, X = len(labels), as_pandas(X)
+    y = _by_row(by_label(y, labels, "y"), X, "y")
+    table = isinstance(y, pd.DataFrame)
     if table and y.shape[1] == p and is_count(labels):
         labels = read_labels(y.columns)
+    yerr = _by_row(by_label(yerr, labels, "yerr"), X, "yerr")
     symbolic, (tensor, value) = isinstance(y, Variable), as_data(y, "y")
     if value.ndim not in (1, 2) or (value.ndim == 2 and value.shape[1] not in (1, p)):
         raise ValueError(f"`y` must have shape (N,), or (n, {p}) with one column an output, not {value.shape}.")
@@ -142,13 +160,13 @@ def read_observed(declared: Declared, labels: tuple, X: Any, y: Any, yerr: Any) 
         tensor, value = tensor[:, 0] if symbolic else pt.constant(value[:, 0]), value[:, 0]
     form = _form(declared, X, p, wide)
     inputs, matrix = form.read(X, "X")
-    errors, known = (None, None) if yerr is None else as_data(by_label(yerr, labels, "yerr"), "yerr")
+    errors, known = (None, None) if yerr is None else as_data(yerr, "yerr")
     return Data(form, labels, inputs, tensor, errors, arrange(form, "X", matrix, value, known))
 
 
 def read_latent(declared: Declared, labels: tuple, X: Any, axes: int | None) -> Data:
     """Check the inputs of `prior`. The form follows from the result's `axes`, or else from the kernels."""
-    p, value = len(labels), as_data(X, "X")[1]
+    p, value = len(labels), as_data(as_pandas(X), "X")[1]
     width = value.shape[-1] if value.ndim > 1 else 1
     wide = axes == 2 if axes else p > 1 and (width == 1 or width < declared.stacked_width)
     form = _form(declared, X, p, wide)

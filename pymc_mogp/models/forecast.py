@@ -7,12 +7,12 @@ import pytensor.tensor as pt
 from pytensor.graph import Variable
 
 from pymc_mogp.backends.derived import Memo, derive
-from pymc_mogp.backends.evaluate import At
+from pymc_mogp.backends.evaluate import At, shape_of
 from pymc_mogp.models.noise import Noise
 from pymc_mogp.models.predictive import Query
 from pymc_mogp.models.process import Process
 from pymc_mogp.models.variables import Bind
-from pymc_mogp.solvers.base import add_noise, draw_noise
+from pymc_mogp.solvers.base import add_noise, draw_noise, reserve
 from pymc_mogp.solvers.conditioned import Wanted
 from pymc_mogp.structure.linear import LEVELS
 from pymc_mogp.structure.points import Points, arrange
@@ -65,6 +65,9 @@ class Forecast(Query):
             return super().symbolic_moments(X, bind)
         y, system, new = bind(process.data.y), process.system, form.symbolic_rows(X, "Xnew")
         layout = process.layout(y, bind)
+        N, M = len(layout.points), int(np.prod(form.shape(shape_of(X)[0])))
+        way_out = "Call `conditional` after `pm.sample`, or use `predict_posterior`."
+        reserve(48.0 * (N + M) ** 2, f"The log density of a conditional at {M:,} values, given {N:,},", way_out)
         rows, residual, extra = process.training(y, layout)
         [site] = layout.derive(lambda points: [points.site])
         L = pt.linalg.cholesky(covariance(system.kernels, rows) + _noise(system, rows, site, extra))

@@ -10,7 +10,8 @@ from pytensor.graph import Variable
 
 from pymc_mogp.backends.evaluate import current_value
 from pymc_mogp.models.approximate import Approximated, require_summable
-from pymc_mogp.models.coords import in_order, is_count, labels_for, read_dims
+from pymc_mogp.models.coords import in_order, labels_for, read_dims, settle_labels
+from pymc_mogp.models.coupling import Share
 from pymc_mogp.models.data import Data, Declared, index_column, read_latent, read_observed
 from pymc_mogp.models.forecast import Forecast
 from pymc_mogp.models.latent import add_latent
@@ -24,6 +25,7 @@ from pymc_mogp.models.variables import register
 from pymc_mogp.solvers.choice import Choice, Request, check_request, choose
 from pymc_mogp.structure.coregionalized import Coregionalized
 from pymc_mogp.structure.linear import unknown_levels
+from pymc_mogp.structure.names import is_count
 from pymc_mogp.structure.system import System
 from pymc_mogp.structure.terms import Component, Reader, summands
 from pymc_mogp.structure.units import Units
@@ -100,8 +102,10 @@ class MultiOutputGP(Approximated):
     def __add__(self, other: object) -> "MultiOutputGP":
         if not isinstance(other, MultiOutputGP):
             return NotImplemented
-        a, b, labels = self._declared, other._declared, other.labels if is_count(self.labels) else self.labels
-        if self.num_outputs != other.num_outputs or not (is_count(other.labels) or other.labels == labels):
+        a, b = self._declared, other._declared
+        ours, theirs = settle_labels(self.labels, other.labels), settle_labels(other.labels, self.labels)
+        labels = theirs if is_count(ours) else ours
+        if self.num_outputs != other.num_outputs or not (is_count(theirs) or theirs == labels):
             raise ValueError(f"Only GPs over the same outputs add, not {list(self.labels)} and {list(other.labels)}.")
         widths, requests = {a.input_dim, b.input_dim} - {None}, {self._request, other._request} - {"auto"}
         if len(widths) > 1 or a.index_column != b.index_column:
@@ -148,30 +152,30 @@ class MultiOutputGP(Approximated):
         **kwargs
             Passed to the variable, such as `dims`.
         """
-        model = self._begin(name, jitter)
-        noise = noise_or_sigma(noise, sigma)
-        if is_summarised(X, y, yerr):
-            require_summable(self._request, self._means, kwargs)
-            data, source = read_summarised(self._declared, self._labels_in(model), X, y, yerr)
-        else:
-            data, source = read_observed(self._declared, self._labels_in(model), X, y, yerr), None
-            kwargs["dims"] = read_dims(name, data.shape, data.labels, model, kwargs)
-        mean, units = self._mean_and_units(data)
-        reader = Reader(data.form, units)
-        stated = read_noise(
-            in_order(noise, data.labels, "noise"), in_order(noise_cov, data.labels, "noise_cov"), reader
-        )
-        terms = reader.components(self._declared.components)
-        if all(part is None for part in self._means):
-            terms.append(unknown_levels(units.spread))
-        if noise is None and noise_cov is None and yerr is None:
-            stated = default_noise(name, units)
-        process = self._approximate(Process(data, mean, terms, stated, jitter, self._request), source)
-        choose(process.system, data.points, process.request)
-        if source is None:
-            variable = register(name, process, data.y, **kwargs)
-        else:
-            variable = pm.Potential(name, process.log_density(data.y, lambda graph: graph))
+        with self._adding(name, jitter, self._prior_models) as model:
+            noise = noise_or_sigma(noise, sigma)
+            if is_summarised(X, y, yerr):
+                require_summable(self._request, self._means, kwargs)
+                data, source = read_summarised(self._declared, self._labels_in(model, y), X, y, yerr)
+            else:
+                data, source = read_observed(self._declared, self._labels_in(model, y), X, y, yerr), None
+                kwargs["dims"] = read_dims(name, data.shape, data.labels, model, kwargs)
+            mean, units = self._mean_and_units(data)
+            reader = Reader(data.form, units)
+            stated = read_noise(
+                in_order(noise, data.labels, "noise"), in_order(noise_cov, data.labels, "noise_cov"), reader
+            )
+            terms = reader.components(self._declared.components)
+            if all(part is None for part in self._means):
+                terms.append(unknown_levels(units.spread))
+            if noise is None and noise_cov is None and yerr is None:
+                stated = default_noise(name, units)
+            process = self._approximate(Process(data, mean, terms, stated, jitter, self._request), source)
+            choose(process.system, data.points, process.request)
+            if source is None:
+                variable = register(name, process, data.y, **kwargs)
+            else:
+                variable = pm.Potential(name, process.log_density(data.y, lambda graph: graph))
         self.model, self.labels, self._process, self._name = model, data.labels, process, variable.name
         return variable
 
@@ -193,16 +197,17 @@ class MultiOutputGP(Approximated):
         TensorVariable
             ``(N,)`` in stacked form, ``(n, p)`` in wide form.
         """
-        model, stated = self._begin(name, jitter), kwargs.get("dims") or kwargs.get("shape")
-        axes = None if stated is None else len(stated) if isinstance(stated, list | tuple) else 1
-        data = read_latent(self._declared, self._labels_in(model), X, axes)
-        dims = read_dims(name, data.shape, data.labels, model, kwargs)
-        if kwargs:
-            raise TypeError(f"`prior` takes no argument `{next(iter(kwargs))}`.")
-        mean = Mean([part for part in self._means if part is not None], data.form)
-        terms = Reader(data.form, Units.standard(data.labels)).components(self._declared.components)
-        request = self._settle(self._request, System(terms, self.num_outputs, data.centre), data)
-        self._process, self._latent = add_latent(name, data, mean, terms, float(jitter), request, dims)
+        with self._adding(name, jitter, self._prior_models) as model:
+            stated = kwargs.get("dims") or kwargs.get("shape")
+            axes = None if stated is None else len(stated) if isinstance(stated, list | tuple) else 1
+            data = read_latent(self._declared, self._labels_in(model), X, axes)
+            dims = read_dims(name, data.shape, data.labels, model, kwargs)
+            if kwargs:
+                raise TypeError(f"`prior` takes no argument `{next(iter(kwargs))}`.")
+            mean = Mean([part for part in self._means if part is not None], data.form)
+            terms = Reader(data.form, Units.standard(data.labels)).components(self._declared.components)
+            request = self._settle(self._request, System(terms, self.num_outputs, data.centre), data)
+            self._process, self._latent = add_latent(name, data, mean, terms, float(jitter), request, dims)
         self.model, self.labels, self._name = model, data.labels, model.name_for(name)
         return self._process.data.y
 
@@ -213,6 +218,11 @@ class MultiOutputGP(Approximated):
         if pred_noise and self._latent:
             raise ValueError("After `prior` the noise belongs to your own likelihood, so `pred_noise` cannot add it.")
         return Forecast(self.process, pred_noise, None if component is None else component % count)
+
+    @property
+    def _prior_models(self) -> list[pm.Model]:
+        """The models that the priors of ``B`` go to."""
+        return [c.mixing.coupling.model for c in self._declared.components if isinstance(c.mixing, Share)]
 
     def _mean_and_units(self, data: Data) -> tuple[Mean, Units]:
         """The spread is taken about the mean where that is known, and about the sample mean where not."""

@@ -1,25 +1,57 @@
 """The latent function as a model variable, for any likelihood."""
 
+import zlib
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pytensor.graph import Variable
+from pytensor.raise_op import CheckAndRaise
 
-from pymc_mogp.backends.evaluate import is_constant
-from pymc_mogp.models.coords import is_count, labelled_dims
+from pymc_mogp.backends.derived import derive
+from pymc_mogp.backends.evaluate import current_value, is_constant
+from pymc_mogp.models.coords import labelled_dims
 from pymc_mogp.models.data import Data
 from pymc_mogp.models.means import Mean
 from pymc_mogp.models.noise import Noise
-from pymc_mogp.models.process import Process, validity
+from pymc_mogp.models.process import INVALID, Process, validity
 from pymc_mogp.solvers.choice import Choice, Request, choose
-from pymc_mogp.solvers.latent import linear_latent
+from pymc_mogp.solvers.latent import STALE, linear_latent
 from pymc_mogp.structure.layout import Layout
+from pymc_mogp.structure.names import is_count
 from pymc_mogp.structure.system import System, output_of
 from pymc_mogp.structure.terms import Term
+
+_STRIDE = 1e4
+
+
+def _offset(first: int, X: np.ndarray) -> list[np.ndarray]:
+    """Return 0 for the inputs whose checksum is `first`, and for any others a multiple of `_STRIDE` of their own."""
+    checksum = zlib.crc32(X.tobytes())
+    return [np.array(0.0 if checksum == first else _STRIDE * (1 + checksum % 997))]
+
+
+def _normals(name: str, shape: tuple, X: Variable) -> Variable:
+    """Add standard normal variables that belong to the inputs `X`, and return them.
+
+    With other inputs they would give a wrong function in silence, also inside PyMC's own predictive samplers. Those see
+    only the variables' values. So once `X` has been set to other inputs, the values carry an offset that tells which.
+    """
+    if is_constant(X):
+        return pm.Normal(name, 0.0, 1.0, shape=shape)
+    [offset] = derive(partial(_offset, zlib.crc32(np.asarray(current_value(X)).tobytes())), [X])
+    z = pm.Normal(name, offset, 1.0, shape=shape) - offset
+    left = _STRIDE * pt.round(z.ravel()[0] / _STRIDE)
+    return _checked(z, pt.eq(left, 0.0) | pt.any(abs(z - left) > 10), STALE)
+
+
+def _checked(values: Variable, holds: Variable, message: str) -> Variable:
+    """Return `values`, which raise unless `holds`. JAX drops assertions, so there they become NaN."""
+    return CheckAndRaise(ValueError, message)(values + pt.switch(holds, 0.0, np.nan), holds)
 
 
 def add_latent(
@@ -33,7 +65,7 @@ def add_latent(
     choice, rows = choose(smooth, data.points, request, latent=True), form.symbolic_rows(data.X, "X")
 
     def normals(shape: tuple, kind: str = "rotated") -> Variable:
-        return pm.Normal(f"{name}_{kind}_", 0.0, 1.0, shape=shape)
+        return _normals(f"{name}_{kind}_", shape, data.X)
 
     [order] = layout.derive(lambda points: [points.cell_order])
     values = mean(rows)
@@ -44,8 +76,10 @@ def add_latent(
     if any(term.white for term in terms):
         nugget = system.variances[output_of(rows)] + system.extra(rows)
         values += pt.sqrt(nugget + np.float64(1e-300)) * normals((rows.shape[0],), "white")
-    if not is_constant(valid := validity(system)):
+    if current_value(valid := validity(system)) is None:  # a sampler must be able to step back from such a B
         values += pt.switch(pt.eq(valid, 0.0), 0.0, np.nan)
+    elif not is_constant(valid):
+        values = _checked(values, pt.eq(valid, 0.0), INVALID)
     model, length = pm.modelcontext(None), data.shape[0] if is_constant(data.X) else data.X.shape[0]
     if dims is None and form.wide and is_constant(data.X) and not is_count(data.labels):
         dims = labelled_dims(name, data.labels, model)

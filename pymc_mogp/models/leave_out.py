@@ -7,18 +7,17 @@ import numpy as np
 import xarray as xr
 
 from pymc_mogp.backends.progress import track
-from pymc_mogp.models.process import Process
-from pymc_mogp.models.trace import Draws, hyperparameters
 from pymc_mogp.solvers.base import reserve
 
 
 class LeaveOut:
     """Leaves out each ``"cell"`` or each ``"input"`` in turn, in the order in which the data list them."""
 
-    def __init__(self, process: Process, idata: Any, leave_out: str) -> None:
+    def __init__(self, gp: Any, idata: Any, leave_out: str) -> None:
         if leave_out not in ("cell", "input"):
             raise ValueError(f"`leave_out` must be 'cell' or 'input', not {leave_out!r}.")
-        self.process, self.draws = process, Draws(hyperparameters([*process.graphs, process.data.y]), idata)
+        self.process = process = gp.process
+        self.draws = gp.draws([*process.graphs, process.data.y], idata)
         points = process.state(self.draws[0]).solver.points
         self.members = np.arange(len(points))[:, None] if leave_out == "cell" else points.at_each_input
         first = np.where(self.members < 0, points.cell.max(), points.cell[self.members]).min(axis=1)

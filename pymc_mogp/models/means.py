@@ -8,9 +8,8 @@ import pytensor.tensor as pt
 from pymc.gp import mean as stock
 from pytensor.graph import Variable
 
-from pymc_mogp.backends.evaluate import At, current_value, is_constant
+from pymc_mogp.backends.evaluate import At, current_value, is_constant, shape_of
 from pymc_mogp.cov.stacked import as_float
-from pymc_mogp.structure.arrays import shape_of
 from pymc_mogp.structure.form import Form
 from pymc_mogp.structure.system import output_of
 

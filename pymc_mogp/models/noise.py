@@ -11,6 +11,7 @@ from pytensor.graph import Variable
 from pymc_mogp.backends.evaluate import current_value
 from pymc_mogp.models.coords import output_dims
 from pymc_mogp.models.means import per_output
+from pymc_mogp.models.priors import half_normal
 from pymc_mogp.structure.matrices import checked_covariance
 from pymc_mogp.structure.terms import Reader, Term
 from pymc_mogp.structure.units import Units
@@ -63,5 +64,5 @@ def read_noise(noise: Any, noise_cov: Any, reader: Reader) -> Noise:
 def default_noise(name: str, units: Units) -> Noise:
     """Add ``{name}_noise``, half-normal on the scale of each output's spread, to the present model."""
     dims = output_dims(pm.modelcontext(None), units.labels, name)[0]
-    sd = pm.HalfNormal(f"{name}_noise", units.spread, shape=len(units.spread), dims=dims)
+    sd = half_normal(f"{name}_noise", units.spread, units.sparse, dims)
     return Noise(sd**2 + np.square(_FLOOR * units.spread))

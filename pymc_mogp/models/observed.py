@@ -1,14 +1,23 @@
 """What every model that holds data shares."""
 
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 import pymc as pm
 import xarray as xr
+from pytensor.graph import Variable
 
-from pymc_mogp.models.coords import declared_outputs, is_count, read_labels
+from pymc_mogp.backends.evaluate import roots
+from pymc_mogp.backends.interpret import Interpreted
+from pymc_mogp.models.coords import declared_outputs, read_labels, settle_labels
 from pymc_mogp.models.leave_out import LeaveOut
 from pymc_mogp.models.noise import check_jitter
 from pymc_mogp.models.predictive import Predictive
+from pymc_mogp.models.rollback import unchanged_on_error
+from pymc_mogp.models.trace import Draws, agree, group
+from pymc_mogp.structure.names import as_pandas, is_count, names_of
 
 
 class Observed(Predictive):
@@ -47,7 +56,7 @@ class Observed(Predictive):
         """
         if self._latent:
             raise ValueError("After `prior` the likelihood is your own: use `pm.compute_log_likelihood`.")
-        leaving = LeaveOut(self.process, idata, leave_out)
+        leaving = LeaveOut(self, idata, leave_out)
         if self.review:
             self.review(leaving.draws, None)
         values = leaving.log_likelihood(self._name, progressbar)
@@ -56,7 +65,29 @@ class Observed(Predictive):
         idata["log_likelihood"] = others.assign({self._name: values})
         return idata
 
-    def _begin(self, name: str, jitter: float = 0.0) -> pm.Model:
+    def draws(self, graphs: Sequence[Variable], idata: Any) -> Draws:
+        """Return the draws in `idata`, unless it was sampled with other values in place of this model's."""
+        draws = super().draws(graphs, idata)
+        observed, constants = group(idata, "observed_data"), group(idata, "constant_data")
+        if self._name not in observed or self._latent:
+            return draws
+        containers = roots([self.process.data.y])
+        if all(data.name in constants for data in containers):  # or else the trace has observed the container itself
+            ours = Interpreted(containers, self.process.data.y)(
+                *(constants[data.name].to_numpy() for data in containers)
+            )
+            arrange = np.sort if draws.reordered else np.asarray
+            if not agree(arrange(observed[self._name].to_numpy().ravel()), arrange(ours.ravel())):
+                raise ValueError(
+                    f"The trace was sampled with other values of `{self._name}` than this GP holds, as after "
+                    "`pm.observe`. Make a GP with those values. To use only the trace's hyperparameters, pass "
+                    "`idata.posterior`."
+                )
+        return draws
+
+    @contextmanager
+    def _adding(self, name: str, jitter: float = 0.0, others: Sequence[pm.Model] = ()) -> Iterator[pm.Model]:
+        """Yield the model that is to get the data. It and the `others` are left as they were if those are refused."""
         model = pm.modelcontext(None)
         if self._process is not None:
             raise ValueError(
@@ -65,9 +96,11 @@ class Observed(Predictive):
         if model.name_for(name) in model.named_vars:
             raise ValueError(f"Variable name {name} already exists.")
         check_jitter(jitter)
-        return model
+        with unchanged_on_error([model, *others]):
+            yield model
 
-    def _labels_in(self, model: pm.Model) -> tuple:
+    def _labels_in(self, model: pm.Model, y: Any = None) -> tuple:
         """Outputs that are only counted take the labels of the model's own ``output`` coordinate."""
         known = declared_outputs(model)
-        return read_labels(known) if is_count(self.labels) and len(known) == self.num_outputs else self.labels
+        labels = settle_labels(self.labels, names_of(as_pandas(y), 1) or known)
+        return read_labels(known) if is_count(labels) and len(known) == self.num_outputs else labels

@@ -17,7 +17,7 @@ from pymc.initial_point import make_initial_point_expression
 from pytensor.graph import Variable
 from scipy.optimize import OptimizeResult, minimize
 
-from pymc_mogp.backends.interpret import interpreted
+from pymc_mogp.backends.interpret import Interpreted
 from pymc_mogp.models.predictive import label_array
 
 Point = dict[str, np.ndarray]
@@ -41,10 +41,10 @@ class Objective:
             initval_strategies={},
             return_transformed=True,
         )
-        self.centre: Point = dict(zip((value.name for value in values), interpreted([], centres)(), strict=True))
+        self.centre: Point = dict(zip((value.name for value in values), Interpreted([], centres)(), strict=True))
         self.layout = DictToArrayBijection.map(self.centre).point_map_info
         logp = model.logp() if logp is None else logp
-        self.function = interpreted(values, [logp, *pytensor.grad(logp, values)], trust_input=True)
+        self.function = Interpreted(values, [logp, *pytensor.grad(logp, values)], trust_input=True)
 
     def vector(self, point: Point) -> np.ndarray:
         """Flatten `point`."""
@@ -89,7 +89,7 @@ class Objective:
 def as_trace(model: pm.Model, point: Point) -> xr.DataTree:
     """Return a trace whose posterior is the one draw `point`."""
     variables = [*model.free_RVs, *model.deterministics]
-    function = interpreted(model.value_vars, [pt.as_tensor(x) for x in model.replace_rvs_by_values(variables)])
+    function = Interpreted(model.value_vars, [pt.as_tensor(x) for x in model.replace_rvs_by_values(variables)])
     arrays: dict[str, Any] = {}
     for variable, value in zip(variables, function(*(point[v.name] for v in model.value_vars)), strict=True):
         dims = model.named_vars_to_dims.get(variable.name) or [f"{variable.name}_dim_{k}" for k in range(value.ndim)]

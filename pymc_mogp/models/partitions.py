@@ -11,6 +11,7 @@ import pandas as pd
 from pymc_mogp.models.data import Data, Declared, by_label, read_observed
 from pymc_mogp.structure.arrays import as_numbers
 from pymc_mogp.structure.form import Form
+from pymc_mogp.structure.names import as_pandas, is_count, names_of
 from pymc_mogp.structure.summary import Summary
 from pymc_mogp.structure.survey import Survey
 
@@ -50,14 +51,14 @@ def read_summarised(declared: Declared, labels: tuple, X: Any, y: Any, yerr: Any
         inputs, values, *errors = map(_like, given, rows)
         return read_observed(declared, labels, inputs, values, next(iter(errors), None))
 
-    def in_order(values: Any, name: str) -> Any:
-        if not _is_frame(values):
-            return values
-        return values[list(by_label(pd.DataFrame(columns=values.columns), labels, name).columns)]
-
-    given = [X, in_order(y, "y"), *([] if yerr is None else [in_order(yerr, "yerr")])]
+    y = by_label(y, labels, "y")
+    named = (names_of(y, 1) or labels) if is_count(labels) else labels
+    given = [as_pandas(X), y, *([] if yerr is None else [by_label(yerr, named, "yerr")])]
     arrays = _aligned(given)
-    form = read([np.zeros((1, *array.shape[1:])) for array in arrays]).form
+    probe = [np.zeros((1, *array.shape[1:])) for array in arrays]
+    if len(labels) == 1 and arrays[0].ndim == 2 and declared.may_be_unread(arrays[0].shape[1]):
+        probe[0] += (arrays[0] != 0).any(axis=0).compute()  # only the values can tell an input from an index
+    form = read(probe).form
     first = functools.partial(_first_pass, form, 1 + _SAMPLE // arrays[0].numblocks[0])
     surveys, samples = zip(*_each_partition(first, arrays, (), object).compute(), strict=True)
     sample = [np.concatenate(parts)[:_SAMPLE] for parts in zip(*samples, strict=True)]
@@ -68,12 +69,8 @@ def read_summarised(declared: Declared, labels: tuple, X: Any, y: Any, yerr: Any
     return replace(read(sample), survey=source.survey), source
 
 
-def _is_frame(values: Any) -> bool:
-    return hasattr(values, "columns") and values.ndim == 2  # a Dask Series has columns too
-
-
 def _like(original: Any, rows: np.ndarray) -> Any:
-    return pd.DataFrame(rows, columns=original.columns) if _is_frame(original) else rows
+    return pd.DataFrame(rows, columns=original.columns) if names_of(original, 1) else rows
 
 
 def _aligned(given: list[Any]) -> list[Any]:

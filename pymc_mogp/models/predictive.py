@@ -3,6 +3,7 @@
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -12,15 +13,18 @@ import xarray as xr
 from pytensor.graph import Variable
 
 from pymc_mogp.backends.evaluate import At
+from pymc_mogp.backends.interpret import BUILDING
 from pymc_mogp.backends.progress import track
 from pymc_mogp.models import mixture
-from pymc_mogp.models.coords import is_count, labelled_dims, read_dims
+from pymc_mogp.models.coords import labelled_dims, read_dims
 from pymc_mogp.models.noise import check_jitter
-from pymc_mogp.models.trace import Draws, at_point, hyperparameters
+from pymc_mogp.models.rollback import unchanged_on_error
+from pymc_mogp.models.trace import Draws, at_point
 from pymc_mogp.models.variables import Bind, Law, register
 from pymc_mogp.solvers.base import reserve
 from pymc_mogp.solvers.conditioned import Wanted
 from pymc_mogp.structure.form import Form
+from pymc_mogp.structure.names import is_count
 
 _HELD = 2**24  # means, and as many variances, held at once over all draws: 270 MB
 _CELLS = 2**19  # cells in one chunk
@@ -84,6 +88,24 @@ class Predictive(ABC):
     def query(self, pred_noise: bool, component: int | None) -> Query:
         """Return the query for the whole function, or for one of its components."""
 
+    def draws(self, graphs: Sequence[Variable], idata: Any) -> Draws:
+        """Return the draws in `idata` of the variables behind `graphs`."""
+        return Draws(graphs, idata, self.model)
+
+    def _at(self, graphs: Sequence[Variable], point: Any) -> At:
+        """Read a dict, or a trace of one draw."""
+        if not isinstance(point, xr.DataTree | xr.Dataset):
+            return at_point(graphs, point, self.model)
+        if len(draws := self.draws(graphs, point)) > 1:
+            raise ValueError(f"`point` holds {len(draws):,} draws: use `predict_posterior`, or select one.")
+        return draws[0]
+
+    def _ask(self, Xnew: Any, pred_noise: bool, component: int | None) -> tuple[Query, np.ndarray]:
+        """Return the query, and the new inputs as a matrix. The model's dims may name their columns."""
+        with BUILDING, self.model or nullcontext():
+            query = self.query(pred_noise, component)
+            return query, query.form.read(Xnew, "Xnew")[1]
+
     def conditional(
         self,
         name: str,
@@ -120,10 +142,11 @@ class Predictive(ABC):
         query, model = self.query(pred_noise, component), pm.modelcontext(kwargs.get("model"))
         X, values = query.form.read(Xnew, "Xnew")
         check_jitter(jitter or 0.0)
-        dims = read_dims(name, query.form.shape(len(values)), self.labels, model, kwargs)
-        if dims is None and query.form.wide and not is_count(self.labels):
-            dims = labelled_dims(name, self.labels, model)
-        return register(name, _Conditional(query, X, jitter, self.review), dims=dims, **kwargs)
+        with unchanged_on_error([model]):
+            dims = read_dims(name, query.form.shape(len(values)), self.labels, model, kwargs)
+            if dims is None and query.form.wide and not is_count(self.labels):
+                dims = labelled_dims(name, self.labels, model)
+            return register(name, _Conditional(query, X, jitter, self.review), dims=dims, **kwargs)
 
     def predict(
         self,
@@ -152,9 +175,8 @@ class Predictive(ABC):
         spread : ndarray
             The variances, shaped like `mean`, or the covariance of ``mean.ravel()``.
         """
-        query = self.query(pred_noise, component)
-        at, (_, X) = at_point(hyperparameters(query.graphs), point, self.model), query.form.read(Xnew, "Xnew")
-        shape = query.form.shape(len(X))
+        query, X = self._ask(Xnew, pred_noise, component)
+        at, shape = self._at(query.graphs, point), query.form.shape(len(X))
         if self.review:
             self.review([at], X)
         if not diag:
@@ -167,8 +189,8 @@ class Predictive(ABC):
         self, idata: Any, Xnew: Any, pred_noise: bool, component: int | None, progressbar: bool
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Yield each draw's means and variances, ``(draws, cells)``, for one chunk of `Xnew` after another."""
-        query = self.query(pred_noise, component)
-        draws, (_, X) = Draws(hyperparameters(query.graphs), idata), query.form.read(Xnew, "Xnew")
+        query, X = self._ask(Xnew, pred_noise, component)
+        draws = self.draws(query.graphs, idata)
         if self.review:
             self.review(draws, X)
         width = int(np.prod(query.form.shape(1)))
@@ -219,8 +241,8 @@ class Predictive(ABC):
             )
             for moments in self.posterior_moments(idata, Xnew, pred_noise, component, progressbar)
         ]
-        form, labels = self.query(pred_noise, component).form, label_array(self.labels)
-        X = form.read(Xnew, "Xnew")[1]
+        query, X = self._ask(Xnew, pred_noise, component)
+        form, labels = query.form, label_array(self.labels)
         dims = ("point", "output") if form.wide else ("point",)
         values = zip(("mean", "sd", "lower", "upper"), np.concatenate(parts, axis=1), strict=True)
         return xr.Dataset(

@@ -3,31 +3,75 @@
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from pymc.distributions.transforms import log
 from pymc.logprob.transforms import Transform
 from pytensor.graph import Variable
+from scipy.linalg import helmert
 
 from pymc_mogp.models.coords import add_coord
 
+POOLED = object()
+"""In place of a ``B``: one of full rank that is shrunk towards a multiple of the model's first."""
 
-def full_rank(name: str, spread: np.ndarray, dim: str) -> Variable:
-    """Add an LKJ(1) correlation and one half-normal scale an output to the model. Return ``B``.
+_DEPARTURE, _TAILS = 0.15, 1.2
 
-    The correlation is built from partial correlations, which under LKJ are independent Beta variables.
+
+def half_normal(name: str, sigma: np.ndarray, sparse: np.ndarray, dim: str) -> Variable:
+    """Add a half-normal size for each output.
+
+    Where the data are too `sparse` to hold it up, an optimiser would take it to the prior's peak at zero. So there
+    the peak moves to the half-normal's mean.
     """
-    p = len(spread)
-    scale = pm.HalfNormal(f"{name}_scale", 2 * spread, shape=p, dims=dim)
-    if p == 1:
-        return scale[:, None] ** 2
-    rows, columns = np.tril_indices(p, -1)
-    shape = (p - columns) / 2
-    partial = pm.Beta(f"{name}_partial", shape, shape, shape=len(rows))
+    if not sparse.any():
+        return pm.HalfNormal(name, sigma, shape=len(sigma), dims=dim)
+    centre, width = np.where(sparse, np.sqrt(2 / np.pi), 0.0) * sigma, np.where(sparse, 0.5, 1.0) * sigma
+    return pm.TruncatedNormal(name, centre, width, lower=0.0, shape=len(sigma), dims=dim, default_transform=log)
+
+
+def _from_partials(partial: Variable, scale: Variable, p: int) -> Variable:
+    """Return ``B``, given the outputs' `scale` and their `partial` correlations, mapped to between 0 and 1."""
     entry, below = np.zeros((p, p), int), np.tri(p, k=-1)
-    entry[rows, columns] = np.arange(len(rows))
+    entry[np.tril_indices(p, -1)] = np.arange(p * (p - 1) // 2)
     u = partial[entry]
     # L[i, j] = z[i, j] Π_{k<j} √(1 − z[i, k]²), with z = 2u − 1 below the diagonal and 1 on it.
     remaining = pt.exp(pt.dot(pt.log(4 * u * (1 - u)) * below, below.T / 2))
     factor = ((2 * u - 1) * below + np.eye(p)) * remaining * scale[:, None]
     return pt.dot(factor, factor.T)
+
+
+def full_rank(name: str, spread: np.ndarray, sparse: np.ndarray, dim: str) -> Variable:
+    """Add an LKJ(1) correlation and one half-normal scale an output to the model. Return ``B``.
+
+    The correlation is built from partial correlations, which under LKJ are independent Beta variables.
+    """
+    p = len(spread)
+    scale = half_normal(f"{name}_scale", 2 * spread, sparse, dim)
+    if p == 1:
+        return scale[:, None] ** 2
+    shape = (p - np.tril_indices(p, -1)[1]) / 2
+    return _from_partials(pm.Beta(f"{name}_partial", shape, shape, shape=len(shape)), scale, p)
+
+
+def _departures(name: str, count: int) -> Variable:
+    """Return heavy-tailed numbers: half are within 0.14 of zero, and yet 3 costs under 5 nats.
+
+    They follow Johnson's SU distribution, so that the variables that the sampler sees are normal.
+    """
+    return _DEPARTURE * pt.sinh(_TAILS * pm.Normal(name, shape=count))
+
+
+def pooled(name: str, spread: np.ndarray, dim: str, towards: str) -> Variable:
+    """Add a ``B`` for several outputs that is shrunk towards a multiple of the `full_rank` one called `towards`.
+
+    Its partial correlations are shifted on Fisher's scale, and its scales are tilted on that of their logarithms.
+    """
+    model, p = pm.modelcontext(None), len(spread)
+    size = pm.HalfNormal(f"{name}_size", 2.0)
+    tilt = _departures(f"{name}_tilt", p - 1)
+    shift = _departures(f"{name}_shift", p * (p - 1) // 2)
+    shares = model[f"{towards}_scale"] / spread * pt.exp(pt.dot(tilt, helmert(p)))
+    scale = pm.Deterministic(f"{name}_scale", size * spread * shares / pt.sqrt(pt.mean(shares**2)), dims=dim)
+    return _from_partials(pt.sigmoid(pm.math.logit(model[f"{towards}_partial"]) + 2 * shift), scale, p)
 
 
 class Bartlett(Transform):
@@ -75,8 +119,3 @@ def loadings(name: str, spread: np.ndarray, moments: np.ndarray, rank: int, dim:
     dims = dim, add_coord(pm.modelcontext(None), f"{name}_rank", tuple(range(rank)), name)
     transform = Bartlett(spread[:, None] * directions, rank)
     return pm.Normal(f"{name}_W", 0.0, spread[:, None], shape=(len(spread), rank), dims=dims, transform=transform)
-
-
-def own_variances(name: str, spread: np.ndarray, dim: str) -> Variable:
-    """Add ``{name}_kappa``, half-normal."""
-    return pm.HalfNormal(f"{name}_kappa", spread**2, shape=len(spread), dims=dim)

@@ -8,19 +8,21 @@ import pytensor.tensor as pt
 from pytensor.graph import Variable
 
 from pymc_mogp.backends.derived import Memo
-from pymc_mogp.backends.evaluate import At, current_value, roots
+from pymc_mogp.backends.evaluate import At, current_value
+from pymc_mogp.backends.interpret import fill_masks
 from pymc_mogp.models.data import Data
 from pymc_mogp.models.means import Mean
 from pymc_mogp.models.noise import Noise
 from pymc_mogp.models.variables import Bind, Law
 from pymc_mogp.solvers.base import Solver, draw_noise
 from pymc_mogp.solvers.choice import Request, choose
-from pymc_mogp.structure.arrays import keep_unmasked
 from pymc_mogp.structure.layout import Layout
 from pymc_mogp.structure.matrices import log_indicator
 from pymc_mogp.structure.points import arrange
 from pymc_mogp.structure.system import System, covariance
 from pymc_mogp.structure.terms import Term
+
+INVALID = "`B` or `noise_cov` is not symmetric and positive semi-definite at these parameter values."
 
 
 def validity(system: System) -> Variable:
@@ -66,9 +68,7 @@ class Process(Law):
     def require_valid(self, at: At) -> None:
         """Raise unless every matrix among the outputs is a covariance."""
         if at.value(self.validity) != 0:
-            raise ValueError(
-                "`B` or `noise_cov` is not symmetric and positive semi-definite at these parameter values."
-            )
+            raise ValueError(INVALID)
 
     def tensors(self, y: Variable, bind: Bind = lambda graph: graph) -> list[Variable]:
         """Return the bound `X`, then `y`, then any bound `yerr`."""
@@ -78,13 +78,12 @@ class Process(Law):
         """Return the points for the bound data, with `y` in place of the observed values."""
         latent = current_value(self.data.y) is None  # and so without gaps, even where it is NaN
         tensors = self.tensors(pt.zeros(self.form.shape(bind(self.X).shape[0])) if latent else y, bind)
-        for data in roots(tensors):
-            keep_unmasked(data)  # a copied model has containers of its own
+        fill_masks(tensors)
         X, values, *errors = map(current_value, tensors)
         if X is None:
             raise ValueError("`X` must be an array or `pm.Data`; it may not depend on random variables.")
         points = self.data.arrange(X, np.zeros(self.form.shape(len(X))) if values is None else values, *errors)
-        return Layout(self.data.arrange, tensors, points)
+        return Layout(self.data.arrange, tensors, points, self.system.noise_can_vanish(bind))
 
     def training(self, y: Variable, layout: Layout) -> tuple[Variable, Variable, Variable]:
         """Return the points' rows, residuals and extra noise as graphs."""
@@ -102,7 +101,8 @@ class Process(Law):
         """Return the solver and the numbers that it conditions on."""
         self.require_valid(at)
         y, errors = at.value(self.data.y), [] if self.data.yerr is None else [at.value(self.data.yerr)]
-        solver, rows = self._prepare(at.value(self.X), np.where(np.isfinite(y), 0.0, y), *errors)
+        singular = np.array(self.system.noise_is_singular)  # which bears on the choice, and may follow `pm.Data`
+        solver, rows = self._prepare(singular, at.value(self.X), np.where(np.isfinite(y), 0.0, y), *errors)
         cell = solver.points.cell
         return State(solver, (y.ravel() - self.mean.at(at, rows))[cell], self._extra(at, rows[cell], cell))
 
@@ -127,7 +127,7 @@ class Process(Law):
             raise ValueError("`yerr` no longer fits `X`: make it `pm.Data`, and set the two together.")
         return extra + errors[cell] ** 2
 
-    def _solver(self, X: np.ndarray, *observed: np.ndarray) -> tuple[Solver, np.ndarray]:
+    def _solver(self, _: np.ndarray, X: np.ndarray, *observed: np.ndarray) -> tuple[Solver, np.ndarray]:
         return choose(self.system, self.data.arrange(X, *observed), self.request).solver, self.form.rows(X, "X")
 
     def _all_cells(self, X: np.ndarray) -> tuple[Solver, np.ndarray]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +17,8 @@ from pymc_mogp.models.process import Process, State
 from pymc_mogp.models.variables import Bind
 from pymc_mogp.solvers.lowrank.approximation import refusal
 from pymc_mogp.solvers.lowrank.conditioned import Summed
-from pymc_mogp.solvers.lowrank.solver import LowRank
+from pymc_mogp.solvers.lowrank.features import Features
+from pymc_mogp.solvers.lowrank.solver import NEEDS_NOISE, LowRank
 from pymc_mogp.solvers.lowrank.streamed import evidence_of_sums
 from pymc_mogp.solvers.lowrank.totals import Reducer, Totals
 from pymc_mogp.structure.form import Form
@@ -63,7 +64,7 @@ def whole_units(units: Units, survey: Survey, mean: Mean, centred: bool) -> Unit
 def require_noise(variances: np.ndarray) -> None:
     """Raise unless all noise `variances` are positive."""
     if not (variances > 0).all():
-        raise refusal("every value needs noise above zero")
+        raise refusal(NEEDS_NOISE)
 
 
 class Reduction(NamedTuple):
@@ -105,6 +106,12 @@ class Reduction(NamedTuple):
         return self.reducer.pack(inputs, output, 1 / noise, targets, self.form.outputs)
 
 
+def _reduce(features: Features, reduction: Reduction, summary: Any, X: np.ndarray, *observed: np.ndarray) -> Totals:
+    features.require(reduction.form.split(X, "X")[0], "X")
+    packed = summary.packed if summary else reduction(X, *observed)
+    return reduction.reducer.unpack(packed, 1 + len(reduction.monomials))
+
+
 class ReducedProcess(Process):
     """A `Process` whose cost does not grow with the data. `source` has the data, unless they are in memory."""
 
@@ -125,9 +132,11 @@ class ReducedProcess(Process):
         picked = np.eye(1 + len(held))[[1 + held.index(monomial) for monomial in wanted]]
         self.mixture = pt.concatenate([residual[:, None], np.tile(picked, (p, 1, 1))], axis=1)
         """Makes the residual and the linear terms' monomials of the reduction's targets."""
-        self._totals: Callable[..., Totals] = Memo(self._reduce)
+        self._totals: Callable[..., Totals] = Memo(partial(_reduce, self.solver.features, self.reduction, self.summary))
 
     def log_density(self, value: Variable, bind: Bind) -> Variable:
+        if obstacle := self.solver.obstacle():
+            raise refusal(obstacle)
         tensors = self.tensors(value, bind)
         if any(current_value(tensor) is None for tensor in tensors):
             return super().log_density(value, bind)
@@ -152,8 +161,3 @@ class ReducedProcess(Process):
     @cached_property
     def _fixed_totals(self) -> Totals:
         return self._totals(*map(current_value, self.tensors(self.data.y)))
-
-    def _reduce(self, X: np.ndarray, *observed: np.ndarray) -> Totals:
-        self.solver.features.require(self.form.split(X, "X")[0], "X")
-        packed = self.summary.packed if self.summary else self.reduction(X, *observed)
-        return self.reduction.reducer.unpack(packed, 1 + len(self.reduction.monomials))

@@ -6,15 +6,11 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import xarray as xr
-from pytensor.graph import Variable
+from pytensor.graph import Variable, ancestors
 
 from pymc_mogp.backends.evaluate import At, Evaluator, is_random, roots
-from pymc_mogp.backends.interpret import interpreted
-
-
-def hyperparameters(graphs: Sequence[Variable]) -> Evaluator:
-    """Return an evaluator whose inputs are the random variables behind `graphs`."""
-    return Evaluator([variable for variable in roots(graphs) if is_random(variable)])
+from pymc_mogp.backends.interpret import BUILDING, Interpreted
+from pymc_mogp.structure.names import by_name, match
 
 
 def _checked(variable: Variable, value: Any, source: str) -> np.ndarray:
@@ -29,46 +25,125 @@ def _require(missing: list[Any], source: str) -> None:
         raise ValueError(f"{source} lacks {', '.join(f'`{name}`' for name in missing)}, which the GP depends on.")
 
 
-def at_point(evaluator: Evaluator, point: Mapping[Any, Any] | None, model: pm.Model | None) -> At:
-    """Read a trace of one draw, or a dict that may hold each variable on its own scale or on the sampler's."""
-    if isinstance(point, xr.DataTree | xr.Dataset):
-        if len(draws := Draws(evaluator, point)) > 1:
-            raise ValueError(f"`point` holds {len(draws):,} draws: use `predict_posterior`, or select one.")
-        return draws[0]
+def at_point(graphs: Sequence[Variable], point: Mapping[Any, Any] | None, model: pm.Model | None) -> At:
+    """Read a dict that may hold each variable behind `graphs` on its own scale or on the sampler's."""
+    evaluator = Evaluator([variable for variable in roots(graphs) if is_random(variable)])
     given, model = dict(point or {}), model and model.root
     for variable in evaluator.inputs:
         if variable.name not in given and model is not None and variable in model.rvs_to_values:
-            [graph] = model.replace_rvs_by_values([variable])
+            with BUILDING:
+                [graph] = model.replace_rvs_by_values([variable])
             needed = [value for value in roots([graph]) if value in model.values_to_rvs]
             if needed and all(value.name in given for value in needed):
-                given[variable.name] = interpreted(needed, graph)(*(given[value.name] for value in needed))
+                given[variable.name] = Interpreted(needed, graph)(*(given[value.name] for value in needed))
     _require([v.name for v in evaluator.inputs if v.name not in given], "`point`")
-    return At(evaluator, [_checked(v, given[v.name], "`point`") for v in evaluator.inputs])
+    values = [_by_labels(v, given[v.name], model) for v in evaluator.inputs]
+    return At(evaluator, [_checked(v, value, "`point`") for v, value in zip(evaluator.inputs, values, strict=True)])
+
+
+def _labels(variable: Variable, model: pm.Model | None) -> list[tuple | None]:
+    """Return the model's labels along each axis of `variable`."""
+    dims = model.named_vars_to_dims.get(variable.name, ()) if model else ()
+    return [model.coords.get(dims[k]) if model and k < len(dims) else None for k in range(variable.ndim)]
+
+
+def _by_labels(variable: Variable, value: Any, model: pm.Model | None) -> Any:
+    wanted = {axis: labels for axis, labels in enumerate(_labels(variable, model)) if labels is not None}
+    return by_name(value, wanted, str(variable.name), "the model's")
+
+
+def group(idata: Any, name: str) -> xr.Dataset:
+    """Return a group of a trace. Anything but a whole trace counts as its posterior."""
+    if not isinstance(idata, xr.DataTree | xr.Dataset):
+        raise TypeError(f"`idata` must be a trace from `pm.sample`, not a {type(idata).__name__}.")
+    if isinstance(idata, xr.DataTree) and name in idata.children:
+        return idata[name].to_dataset()
+    if name != "posterior":
+        return xr.Dataset()
+    return idata.to_dataset() if isinstance(idata, xr.DataTree) else idata
+
+
+def agree(first: np.ndarray, second: np.ndarray) -> bool:
+    """Say whether two arrays are equal, but for the rounding of single precision."""
+    return first.shape == second.shape and np.allclose(
+        first, second, 1e-4, 1e-6 * np.abs(np.nan_to_num(second)).max(initial=0), equal_nan=True
+    )
 
 
 class Draws:
-    """The posterior draws in `idata`: a trace, its posterior group, or a selection from that."""
+    """The draws of the variables behind `graphs`, in `idata`: a trace, its posterior, or a selection from that.
 
-    def __init__(self, evaluator: Evaluator, idata: xr.DataTree | xr.Dataset) -> None:
-        if isinstance(idata, xr.DataTree):
-            idata = (idata["posterior"] if "posterior" in idata.children else idata).to_dataset()
-        if not isinstance(idata, xr.Dataset):
-            raise TypeError(f"`idata` must be a trace from `pm.sample`, not a {type(idata).__name__}.")
-        _require([v.name for v in evaluator.inputs if v.name not in idata], "The posterior")
-        self.evaluator, self.dims = evaluator, [dim for dim in ("chain", "draw") if dim in idata.dims]
-        if not self.dims and "sample" in idata.dims and "draw" in idata["sample"].coords:  # as from `az.extract`
-            self.dims = ["sample"]
-        self.coords = {dim: idata[dim].to_numpy() for dim in self.dims}
-        self.shape = tuple(idata.sizes[dim] for dim in self.dims)
+    They are those of the model that was sampled. Labelled axes are put in the order that `model` has, and a variable
+    that ``pm.do`` had fixed keeps that value.
+    """
+
+    def __init__(self, graphs: Sequence[Variable], idata: xr.DataTree | xr.Dataset, model: pm.Model | None) -> None:
+        self.posterior, self.model = group(idata, "posterior"), model and model.root
+        self.dims = [dim for dim in ("chain", "draw") if dim in self.posterior.dims]
+        if not self.dims and "sample" in self.posterior.dims and "draw" in self.posterior["sample"].coords:
+            self.dims = ["sample"]  # as from `az.extract`
+        self.coords = {dim: self.posterior[dim].to_numpy() for dim in self.dims}
+        self.shape = tuple(self.posterior.sizes[dim] for dim in self.dims)
         if not len(self):
             raise ValueError("The posterior holds no draws.")
-        arrays = (idata[v.name].transpose(*self.dims, ...).to_numpy() for v in evaluator.inputs)
-        self.values = [array.reshape(len(self), *array.shape[len(self.dims) :]) for array in arrays]
-        for variable, array in zip(evaluator.inputs, self.values, strict=True):
-            _checked(variable, array[0], "the posterior")
+        stored = {**group(idata, "constant_data").data_vars, **self.posterior.data_vars}
+        derived = [v for v in ancestors(graphs) if v.name in stored and self._is_derived(v)]
+        # The free variables behind a matrix may be tied to an order, so it is the matrix that is put in order.
+        taken = {v for v in derived if v.name not in self.posterior or any(self._orders(v, stored[v.name]))}
+        inputs = [variable for variable in roots(graphs, taken) if is_random(variable) or variable in taken]
+        _require([variable.name for variable in inputs if variable.name not in stored], "The posterior")
+        self.evaluator, self.values = Evaluator(inputs), [self._read(v, stored[v.name]) for v in inputs]
+        self.reordered = [len(order) for v in inputs for order in self._orders(v, stored[v.name]) if order]
+        """The lengths of the axes that the trace lists in another order."""
+        for variable in inputs if self.reordered else ():
+            self._require_labels(variable)
+        for variable in set(ancestors(graphs, inputs)).intersection(derived) - taken if self.dims else ():
+            if not agree(self[0].value(variable), self._read(variable, stored[variable.name])[0]):
+                raise ValueError(
+                    f"`{variable.name}` in the trace is not what this model makes of the trace's other variables. The "
+                    f"trace is of another model, as from `pm.do`, or was edited. Drop that variable to recompute it."
+                )
 
     def __len__(self) -> int:
         return int(np.prod(self.shape))
 
     def __getitem__(self, index: int) -> At:
         return At(self.evaluator, [array[index] for array in self.values])
+
+    def _is_derived(self, variable: Variable) -> bool:
+        """Say whether `variable` is a deterministic of the model that the trace has fixed, or that no data enter."""
+        if self.model is None or variable not in self.model.deterministics:
+            return False
+        return variable.name not in self.posterior or all(map(is_random, roots([variable])))
+
+    def _orders(self, variable: Variable, array: xr.DataArray) -> list[list[int] | None]:
+        """Return, for each axis of `variable`, the order that the model's labels have in the trace."""
+        own = [array[dim] if dim in array.coords else None for dim in array.dims if dim not in self.dims]
+        return [
+            None
+            if names is None or labels is None
+            else match(tuple(names.to_index()), labels, f"trace's labels of `{variable.name}`", "the model's")
+            for names, labels in zip(own, _labels(variable, self.model), strict=False)
+        ]
+
+    def _read(self, variable: Variable, array: xr.DataArray) -> np.ndarray:
+        """Return the values, ``(draws, …)``."""
+        drawn = [dim for dim in self.dims if dim in array.dims]
+        values = array.transpose(*drawn, ...).to_numpy()
+        shape = values.shape[len(drawn) :]
+        values = np.broadcast_to(values, (*self.shape, *shape)).reshape(len(self), *shape)
+        _checked(variable, values[0], "the posterior")
+        for axis, order in enumerate(self._orders(variable, array), 1):
+            values = values if order is None else values.take(order, axis)
+        return values
+
+    def _require_labels(self, variable: Variable) -> None:
+        """Raise if `variable` may lie over something that the trace has in another order, and nothing says how."""
+        shape = self.values[self.evaluator.inputs.index(variable)].shape[1:]
+        unlabelled = [n for n, labels in zip(shape, _labels(variable, self.model), strict=True) if labels is None]
+        among_outputs = str(variable.name).endswith(("_partial", "_shift", "_tilt")) and shape != (1,)
+        if among_outputs or set(unlabelled) & set(self.reordered):
+            raise ValueError(
+                f"The trace lists its labels in another order than the model, and `{variable.name}` has none to go by. "
+                "Give it `dims`, keep the matrices `B` in the trace, or label the model as the trace is."
+            )

@@ -14,6 +14,9 @@ from pytensor.graph import Variable, graph_replace
 
 from pymc_mogp.backends.evaluate import At, Evaluator, current_value, is_constant, is_random, roots
 from pymc_mogp.backends.ops import Call, Result
+from pymc_mogp.backends.release import release_with
+
+_SMALL = 10_000  # fixed inputs, up to which freeing a model is not worth the 30 ms that it takes
 
 Bind = Callable[[Variable], Variable]
 """Rewrites a graph of the model's variables in terms of what PyMC has put in their place."""
@@ -107,4 +110,6 @@ def register(name: str, law: Law, observed: Variable | None = None, **kwargs: An
     signature = ",".join(["[rng]", *(axes(k, x) for k, x in enumerate(inputs, 1))]) + "->[rng]," + axes(0, draw)
     op = GaussianProcessRV([inner_rng, *inputs], [next_rng, draw], extended_signature=signature)
     op.law, op.originals = law, originals
+    if model.root.data_vars or current_value(law.X).size > _SMALL:  # type: ignore[union-attr]
+        release_with(model.root)
     return model.register_rv(op(rng, *originals), name, observed=observed, **kwargs)

@@ -10,9 +10,9 @@ from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
-import psutil
 from pytensor.graph import Variable
 
+from pymc_mogp.backends import machine
 from pymc_mogp.backends.evaluate import At
 from pymc_mogp.solvers.conditioned import Conditioned, draw_linear
 from pymc_mogp.solvers.factor import square_root
@@ -26,19 +26,19 @@ Normals = Callable[[tuple], Variable]
 
 
 class TooLargeError(MemoryError, ValueError):
-    """The work would need more than half of the machine's memory."""
+    """The work would need more than half of the memory that the process may use."""
 
 
 def memory_limit() -> float:
     """Return the bytes that one computation may take."""
-    return psutil.virtual_memory().total / 2
+    return machine.memory() / 2
 
 
 def reserve(size: float, work: str, way_out: str) -> None:
     """Refuse `work` of `size` bytes at once, before the system would kill the process."""
     if size > 1e8 and size > memory_limit():
         raise TooLargeError(
-            f"{work} needs about {size / 1e9:,.0f} GB of memory, and the limit is half of this machine's, "
+            f"{work} needs about {size / 1e9:,.0f} GB of memory, and the limit is half of what there is, "
             f"{memory_limit() / 1e9:,.0f} GB. {way_out}"
         )
 

@@ -16,14 +16,14 @@ from pymc_mogp.structure.pairs import triangle
 from pymc_mogp.structure.points import Points
 from pymc_mogp.structure.system import System
 
-RESIZED = "The data have changed in size since `prior` was sampled. Predict with `conditional`, and leave `X` alone."
+STALE = "`X` has changed since `prior` was sampled. Predict with `conditional` and leave `X` alone, or sample again."
 
 
 def _apply_factor(jitter: float) -> Callable:
     def apply_factor(table: np.ndarray, Z: np.ndarray, slot: np.ndarray) -> tuple:
         r, n = Z.shape
         if n != len(slot):
-            raise ValueError(RESIZED)
+            raise ValueError(STALE)
         U, F = np.empty((n, n)), Z.copy()
         for i in range(n):
             for j in range(i, n):

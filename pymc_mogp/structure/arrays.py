@@ -7,19 +7,17 @@ import numpy as np
 import pandas as pd
 import pytensor.tensor as pt
 from numpy.typing import ArrayLike
-from pytensor.compile import SharedVariable
 from pytensor.graph import Variable
 
-from pymc_mogp.backends.evaluate import current_value
-from pymc_mogp.cov import components
+from pymc_mogp.backends.evaluate import current_value, roots
+from pymc_mogp.backends.interpret import unmasked
+from pymc_mogp.structure.names import as_pandas, by_name, names_of
 
 
 def as_numbers(values: Any, name: str) -> np.ndarray:
     """Return a float copy of `values`, with NaN for masked and missing entries."""
-    if np.ma.isMaskedArray(values):
-        return np.ma.filled(values.astype(float), np.nan)
     try:
-        array = np.asarray(values)
+        array = np.asarray(unmasked(values))
         if array.dtype.kind == "O":
             array = np.where(pd.isna(array), np.nan, array)
         if array.dtype.kind not in "biufO":
@@ -37,29 +35,15 @@ def as_data(values: Any, name: str) -> tuple[Variable, np.ndarray]:
     if not isinstance(values, Variable):
         array = as_numbers(values, name)
         return pt.constant(array), array
-    keep_unmasked(values)
     value = current_value(values)
     if value is None:
         raise ValueError(f"`{name}` must be an array or `pm.Data`; it may not depend on random variables.")
     return values.astype("float64"), value.astype(float)
 
 
-def keep_unmasked(data: Variable) -> None:
-    """Have a ``pm.Data`` store NaN where ``pm.set_data`` passes a masked array, which Numba cannot take."""
-    if not isinstance(data, SharedVariable):
-        return
-
-    def set_value(value: Any, borrow: bool = False) -> None:
-        plain = as_numbers(value, str(data.name)) if np.ma.isMaskedArray(value) else value
-        type(data).set_value(data, plain, borrow)
-
-    data.set_value = set_value
-    set_value(data.get_value(borrow=True), borrow=True)
-
-
-def shape_of(tensor: Variable) -> tuple[int, ...]:
-    """Return the present shape of `tensor`, also if a model's `dims` set it."""
-    return components.shape_of(tensor) if None in tensor.type.shape else tensor.type.shape
+def is_narrow(values: Any) -> bool:
+    """Say whether `values` come from ``pm.Data`` of integers, which PyMC has cut to 32 bits."""
+    return isinstance(values, Variable) and any(data.dtype == "int32" and data.ndim for data in roots([values]))
 
 
 def refuse(bad: np.ndarray, values: np.ndarray, rule: str) -> None:
@@ -107,7 +91,10 @@ def build_XY(
 def _columns(parts: Sequence[ArrayLike], name: str) -> list[np.ndarray]:
     if not isinstance(parts, list | tuple) or not parts:
         raise ValueError(f"`{name}` must be a list with one array for each output.")
-    arrays = [as_numbers(part, f"{name}[{j}]") for j, part in enumerate(parts)]
+    first = names_of(as_pandas(parts[0]), 1) or ()
+    if len(first) > 1:
+        parts = [by_name(part, {1: first}, f"{name}[{j}]", f"those of `{name}[0]`") for j, part in enumerate(parts)]
+    arrays = [as_numbers(as_pandas(part), f"{name}[{j}]") for j, part in enumerate(parts)]
     for j, array in enumerate(arrays):
         if array.ndim not in (1, 2):
             raise ValueError(f"`{name}[{j}]` must have one or two axes, not shape {array.shape}.")

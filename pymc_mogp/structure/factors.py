@@ -10,9 +10,9 @@ import pytensor.tensor as pt
 from pymc.gp import cov
 from pytensor.graph import Variable
 
+from pymc_mogp.backends.evaluate import shape_of
 from pymc_mogp.cov import Matern72, Matern92
 from pymc_mogp.cov.stacked import Stacked, as_float
-from pymc_mogp.structure.arrays import shape_of
 
 _BY_DISTANCE = (cov.Matern12, cov.Matern32, cov.Matern52, Matern72, Matern92, cov.Exponential, cov.Cosine)
 

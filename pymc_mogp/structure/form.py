@@ -4,12 +4,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import pytensor.tensor as pt
 from pytensor.graph import Variable
 
 from pymc_mogp.backends.derived import derive
-from pymc_mogp.structure.arrays import as_data, refuse
+from pymc_mogp.structure.arrays import as_data, is_narrow, refuse
+from pymc_mogp.structure.names import as_pandas, by_name
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,11 @@ class Form:
     index_column: int = -1
     """Where the index stands among ``d + 1`` stacked columns."""
     names: tuple | None = None
-    """The column names of the training inputs, if they came as a DataFrame."""
+    """The column names of the training inputs, if they had any."""
+    narrow: bool = False
+    """The training inputs are 32-bit integers in ``pm.Data``."""
+    large: bool = False
+    """Some of them would not fit those."""
 
     @property
     def order(self) -> list[int]:
@@ -36,17 +40,25 @@ class Form:
         places.insert(self.index_column % (self.columns + 1), self.columns)
         return places
 
+    @property
+    def input_names(self) -> tuple | None:
+        """`names` without that of the index."""
+        return self.names and tuple(self.names[self.order.index(k) if self.indexed else k] for k in range(self.columns))
+
     def shape(self, length: Any) -> tuple:
         """Return the shape of the results for `length` rows of `X`."""
         return (length, self.outputs) if self.wide else (length,)
 
     def read(self, X: Any, name: str) -> tuple[Variable, np.ndarray]:
         """Return `X`, checked, as a float matrix: the tensor and its present value."""
-        if isinstance(X, pd.DataFrame) and self.names is not None and tuple(X.columns) != self.names:
-            if missing := [column for column in self.names if column not in X.columns]:
-                raise ValueError(f"`{name}` lacks the columns {missing} of the training inputs.")
-            X = X[list(self.names)]
+        X = as_pandas(X) if self.names is None else by_name(X, {1: self.names}, name, "the training inputs")
         tensor, value = as_data(X, name)
+        narrow, large = is_narrow(X), np.abs(value).max(initial=0) >= 2**31
+        if (narrow and (self.large or np.ptp(value, axis=0).max() >= 2**31)) or (large and self.narrow):
+            raise ValueError(
+                "`pm.Data` has wrapped the inputs around: it stores integers in 32 bits, which do not hold such "
+                "numbers as milliseconds since 1970. Convert them to floats first."
+            )
         if value.ndim == 1:
             value = value[:, None]
             tensor = tensor[:, None] if isinstance(X, Variable) else pt.constant(value)

@@ -19,11 +19,13 @@ class Layout:
     data: Sequence[Variable]
     points: Points
     """The points for the data as they are now."""
+    noise_can_vanish: bool = False
+    """Whether the noise may turn singular after the solver has been chosen."""
 
     @property
     def fixed(self) -> bool:
-        """Whether the points can never change."""
-        return all(map(is_constant, self.data))
+        """Whether the points, and with them the best routine, can never change."""
+        return all(map(is_constant, self.data)) and not self.noise_can_vanish
 
     def derive(self, function: Callable[[Points], Sequence[np.ndarray]]) -> list[Variable]:
         """Return ``function(points)`` as tensors that follow the data."""

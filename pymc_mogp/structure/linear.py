@@ -16,9 +16,8 @@ from pymc.gp import cov
 from pytensor.graph import Variable
 from scipy import sparse
 
-from pymc_mogp.backends.evaluate import current_value, is_constant
+from pymc_mogp.backends.evaluate import current_value, is_constant, shape_of
 from pymc_mogp.cov.stacked import as_float
-from pymc_mogp.structure.arrays import shape_of
 from pymc_mogp.structure.factors import Factor
 from pymc_mogp.structure.points import Points
 from pymc_mogp.structure.terms import Term

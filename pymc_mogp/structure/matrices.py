@@ -7,12 +7,11 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph import Variable
 
-from pymc_mogp.backends.evaluate import current_value, is_constant
+from pymc_mogp.backends.evaluate import current_value, is_constant, shape_of
 from pymc_mogp.backends.lapack import factorise, finite
 from pymc_mogp.backends.native import Native
 from pymc_mogp.backends.ops import Call, Result
 from pymc_mogp.cov.stacked import as_float
-from pymc_mogp.structure.arrays import shape_of
 
 _TOLERANCE = 1e-8  # on the scale of correlations
 
@@ -59,5 +58,4 @@ def _log_indicator() -> Callable:
 def log_indicator(matrices: Sequence[Variable]) -> Variable:
     """Return 0 if all of `matrices` are covariances and −inf if not. Constants are taken as checked."""
     check = Call(Native(_log_indicator), [Result(())])
-    doubtful = [m for m in matrices if not is_constant(m) and not getattr(m.tag, "is_covariance", False)]
-    return sum((check(matrix) for matrix in doubtful), pt.constant(0.0, dtype="float64"))
+    return sum((check(matrix) for matrix in matrices if not is_constant(matrix)), pt.constant(0.0, dtype="float64"))

@@ -7,12 +7,12 @@ from operator import add, mul
 
 import numpy as np
 import pytensor.tensor as pt
+from pytensor.compile import SharedVariable
 from pytensor.graph import Variable
 from pytensor.graph.basic import equal_computations
 
-from pymc_mogp.backends.evaluate import At, current_value, roots
-from pymc_mogp.backends.interpret import interpreted
-from pymc_mogp.structure.arrays import shape_of
+from pymc_mogp.backends.evaluate import At, current_value, is_constant, roots, shape_of
+from pymc_mogp.backends.interpret import Interpreted
 from pymc_mogp.structure.factors import Factor
 from pymc_mogp.structure.linear import LEVELS, LinearTerms
 from pymc_mogp.structure.points import Points
@@ -25,6 +25,16 @@ Selection = frozenset[int | None]
 def same(a: Variable | None, b: Variable | None) -> bool:
     """Say whether two optional tensors are computed alike."""
     return a is b or (a is not None and b is not None and equal_computations([a], [b]))
+
+
+def is_singular(noise: np.ndarray, tolerance: float = 1e-6) -> bool:
+    """Say whether a covariance of the noise has no inverse, on the scale of correlations."""
+    scale = np.sqrt(np.abs(noise.diagonal())) + 1e-150
+    return bool(np.isfinite(noise).all() and np.linalg.svdvals(noise / scale / scale[:, None])[-1] < tolerance)
+
+
+def _follows_data(graph: Variable) -> bool:
+    return any(isinstance(root, SharedVariable) for root in roots([graph]))
 
 
 def output_of(rows: Variable) -> Variable:
@@ -157,6 +167,7 @@ class System:
         """The independent noise variance of each output, ``(p,)``, white terms included."""
         self.noise = np.eye(outputs) * self.variances + (0.0 if noise_cov is None else noise_cov)
         """All noise but `extra`, ``(p, p)``."""
+        self._singular: bool | None = None
         self._selected: dict[Selection, list[Group]] = {}
 
     def select(self, components: Collection[int | None]) -> list[Group]:
@@ -172,16 +183,19 @@ class System:
         """`groups`, and the linear terms as kernels."""
         return self.groups + group_terms(self.linear.terms, self.outputs)
 
-    @cached_property
+    @property
     def noise_is_singular(self) -> bool:
-        """Whether the noise has no inverse, whatever its parameters. One arbitrary value of them tells."""
-        rng, free = np.random.default_rng(0), [x for x in roots([self.noise]) if current_value(x) is None]
-        values = [np.asarray(rng.uniform(0.2, 0.8, shape_of(x)), x.dtype) for x in free]
-        noise = interpreted(free, self.noise)(*values)
-        scale = np.sqrt(np.abs(noise.diagonal())) + 1e-150
-        if not np.isfinite(noise).all():
-            return False
-        return bool(np.linalg.svdvals(noise / scale / scale[:, None])[-1] < (1e-12 if free else 1e-6))
+        """Whether the noise has no inverse for the data as they are now, whatever its parameters."""
+        if self._singular is None or _follows_data(self.noise):
+            rng, free = np.random.default_rng(0), [x for x in roots([self.noise]) if current_value(x) is None]
+            values = [np.asarray(rng.uniform(0.2, 0.8, shape_of(x)), x.dtype) for x in free]  # any value tells
+            self._singular = is_singular(Interpreted(free, self.noise)(*values), 1e-12 if free else 1e-6)
+        return self._singular
+
+    def noise_can_vanish(self, bind: Callable[[Variable], Variable]) -> bool:
+        """Say whether ``pm.set_data`` could make the noise singular, or ``pm.do`` has, in the model behind `bind`."""
+        noise = bind(self.noise)
+        return _follows_data(noise) or (is_constant(noise) and is_singular(current_value(noise)))  # type: ignore[arg-type]
 
     def extra(self, rows: Variable) -> Variable:
         """Return the variance at `rows` of the white terms that are not in `variances`."""

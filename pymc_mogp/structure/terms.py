@@ -11,8 +11,8 @@ import pytensor.tensor as pt
 from pymc.gp import cov
 from pytensor.graph import Variable
 
+from pymc_mogp.backends.evaluate import shape_of
 from pymc_mogp.cov.stacked import Stacked, as_float
-from pymc_mogp.structure.arrays import shape_of
 from pymc_mogp.structure.factors import Factor, inherits
 from pymc_mogp.structure.form import Form
 from pymc_mogp.structure.matrices import checked_covariance

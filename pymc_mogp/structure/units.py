@@ -38,6 +38,12 @@ class Units:
         spread[spread == 0] = np.exp(np.log(spread[spread > 0]).mean()) if spread.any() else 1.0
         return cls(labels, level, spread, points, deviations / spread[output])
 
+    @property
+    def sparse(self) -> np.ndarray:
+        """Mark the outputs with fewer than two values, which say nothing of their scale."""
+        p = len(self.labels)
+        return np.zeros(p, bool) if self.points is None else np.bincount(self.points.output, minlength=p) < 2
+
     @cached_property
     def second_moments(self) -> np.ndarray:
         """The outputs' products, ``(p, p)``, averaged over inputs, each read at its nearest observed input."""

@@ -63,7 +63,11 @@ def typed(values: pd.Series) -> pd.Series:
     if kind in ("integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"):
         return values.where(values.notna(), np.nan).astype(float)
     if kind in ("date", "datetime", "datetime64"):
-        return pd.to_datetime(values, utc=getattr(present.iloc[0], "tzinfo", None) is not None)
+        zoned = present.map(lambda value: getattr(value, "tzinfo", None) is not None).to_numpy(bool)
+        refuse(
+            zoned != zoned[0], present, f"row {as_label(present.index[0])!r} has {'a' if zoned[0] else 'no'} time zone"
+        )
+        return pd.to_datetime(values, utc=bool(zoned[0]))
     if kind in ("period", "timedelta", "timedelta64"):
         return typed(pd.Series(pd.array(list(values)), values.index, name=values.name))
     rule = "must hold numbers or dates, not text. Convert it with `pd.to_numeric` or `pd.to_datetime`"

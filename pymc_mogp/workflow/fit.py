@@ -10,17 +10,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from rich import progress
+from threadpoolctl import threadpool_limits
 
 from pymc_mogp.models.optimum import as_trace
 from pymc_mogp.solvers.choice import check_request
 from pymc_mogp.solvers.lowrank.approximation import ApproximationWarning
 from pymc_mogp.solvers.lowrank.hilbert import Hilbert
+from pymc_mogp.structure.names import as_pandas
 from pymc_mogp.workflow import budget, report
 from pymc_mogp.workflow.approximate import needs_approximation, optimise_approximately
 from pymc_mogp.workflow.partitions import is_dask, read_partitions
 from pymc_mogp.workflow.recipe import Recipe, read_kernels
 from pymc_mogp.workflow.result import FitResult
-from pymc_mogp.workflow.sampling import blas_threads, check_options, convergence, sample
+from pymc_mogp.workflow.sampling import check_options, convergence, sample
 from pymc_mogp.workflow.search import MIDDLE, Candidate, Search, optimise
 from pymc_mogp.workflow.table import Roles, Schema, Table
 
@@ -47,8 +49,8 @@ def fit(
 
     Parameters
     ----------
-    frame : pandas.DataFrame or dask.dataframe.DataFrame
-        In raw units and in any order. A missing value of an output is a gap.
+    frame : DataFrame
+        Of pandas, Polars, Arrow or Dask. In raw units and in any order. A missing value of an output is a gap.
     inputs : label or list of labels, optional
         Columns or index levels that hold numbers, dates or durations. Each gets its own length scale.
         By default, the index.
@@ -118,8 +120,8 @@ def _read(frame: Any, inputs: Any, outputs: Any, by: Any, log: bool, solver: Any
                 f"basis and at most {_HILBERT_COLUMNS} input columns. Otherwise pass `frame.compute()`, or a sample."
             )
         return table
-    if not isinstance(frame, pd.DataFrame):
-        raise TypeError(f"`frame` must be a pandas or Dask DataFrame, not a {type(frame).__name__}.")
+    if not isinstance(frame := as_pandas(frame), pd.DataFrame):
+        raise TypeError(f"`frame` must be a pandas, Polars, Arrow or Dask DataFrame, not a {type(frame).__name__}.")
     return Table.read(frame, Roles.read(frame, inputs, outputs, by), log)
 
 
@@ -135,7 +137,7 @@ def _optimum(table: Table, recipe: Recipe, solver: Any, step: Report) -> tuple[C
         table if exact else table.sample, replace(recipe, kernels=(MIDDLE,) * 2) if pairs else simplest
     )
     search = Search(part, recipe, step)
-    with blas_threads(1):  # at this size, more threads only wait for each other
+    with threadpool_limits(1):  # at this size, more threads only wait for each other
         found = search.fit(recipe.kernels) if recipe.kernels else search.best(pairs)
     among = f"{len(search.tried)} candidates of {'one or two scales' if pairs else 'one scale'}"
     where = "" if part.count == table.count else f", on {part.count:,} of the values"

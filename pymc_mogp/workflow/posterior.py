@@ -10,10 +10,11 @@ import xarray as xr
 from scipy.special import logsumexp, ndtr
 
 from pymc_mogp.backends.evaluate import current_value
+from pymc_mogp.backends.interpret import BUILDING
 from pymc_mogp.models import mixture
 from pymc_mogp.models.leave_out import LeaveOut
 from pymc_mogp.models.predictive import label_array
-from pymc_mogp.models.trace import Draws, hyperparameters
+from pymc_mogp.models.trace import group
 from pymc_mogp.structure.linear import LEVELS
 from pymc_mogp.structure.system import covariance, group_terms
 from pymc_mogp.workflow.columns import Axis
@@ -36,19 +37,17 @@ def levels(prob: float) -> list[float]:
     return [0.5, (1 - prob) / 2, (1 + prob) / 2]
 
 
-def thin(idata: Any, draws: int | None) -> xr.Dataset:
-    """Return about `draws` evenly spaced posterior draws, or all for None."""
-    if not isinstance(idata, xr.DataTree | xr.Dataset):
-        raise TypeError(f"`idata` must be a trace from `pm.sample`, not a {type(idata).__name__}.")
+def thin(idata: Any, draws: int | None) -> xr.DataTree:
+    """Return a trace with about `draws` evenly spaced posterior draws, or all for None, and the data of `idata`."""
+    posterior = group(idata, "posterior")
     if draws is not None and draws < 1:
         raise ValueError(f"`draws` must be positive, or None for all, not {draws}.")
-    if isinstance(idata, xr.DataTree):
-        idata = (idata["posterior"] if "posterior" in idata.children else idata).to_dataset()
-    dim = "draw" if "draw" in idata.dims else "sample"
-    if draws is None or dim not in idata.dims:
-        return idata
-    count = min(-(-draws // idata.sizes.get("chain", 1)), idata.sizes[dim])
-    return idata.isel({dim: np.linspace(0, idata.sizes[dim] - 1, count).round().astype(int)})
+    dim = "draw" if "draw" in posterior.dims else "sample"
+    if draws is not None and dim in posterior.dims:
+        count = min(-(-draws // posterior.sizes.get("chain", 1)), posterior.sizes[dim])
+        posterior = posterior.isel({dim: np.linspace(0, posterior.sizes[dim] - 1, count).round().astype(int)})
+    data = {name: group(idata, name) for name in ("observed_data", "constant_data")}
+    return xr.DataTree.from_dict({"posterior": posterior, **data})
 
 
 def _summarise(means: np.ndarray, variances: np.ndarray, prob: float, log: bool) -> np.ndarray:
@@ -81,9 +80,8 @@ class Posterior:
         """Return the posterior of a model block."""
         form = gp.process.form
         numbered = ["x"] if form.columns == 1 else [f"x{k}" for k in range(form.columns)]
-        names = [form.names[form.order.index(k) if form.indexed else k] for k in range(form.columns) if form.names]
         components = tuple(f"component {q}" for q in range(gp.num_components))
-        return cls(gp, idata, tuple(map(Axis, names or numbered)), gp.labels, components)
+        return cls(gp, idata, tuple(map(Axis, form.input_names or numbered)), gp.labels, components)
 
     @cached_property
     def observed(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -105,7 +103,7 @@ class Posterior:
     ) -> dict[str, np.ndarray]:
         """Return each of `SUMMARIES` for every output at `inputs`, ``(m, p)``. A component stays on the log scale."""
         levels(prob)
-        form, p = self.gp.query(pred_noise, component).form, len(self.labels)
+        form, p = self.gp.process.form, len(self.labels)
         X = inputs
         if form.indexed:
             X = np.column_stack([np.repeat(inputs, p, axis=0), np.tile(np.arange(p), len(inputs))])[:, form.order]
@@ -122,8 +120,9 @@ class Posterior:
             term for term in self.gp.process.terms if term.component in query.components - {LEVELS} and not term.white
         ]
         rows = np.column_stack([np.tile(np.median(self.observed[0], axis=0), (p, 1)), np.arange(p)])
-        graph = covariance(group_terms(terms, p), pt.constant(rows))
-        draws = Draws(hyperparameters([graph]), thin(self.idata, None))
+        with BUILDING:
+            graph = covariance(group_terms(terms, p), pt.constant(rows))
+        draws = self.gp.draws([graph], self.idata)
         B = np.array([draws[k].value(graph) for k in range(len(draws))])
         sd = np.sqrt(B.diagonal(axis1=1, axis2=2))
         with np.errstate(invalid="ignore"):  # an output that the component leaves out has no correlation
@@ -138,7 +137,7 @@ class Posterior:
         """Return each value's output, and the probability of a lower value given all the others."""
         if current_value(self.gp.process.data.y) is None:
             raise ValueError("After `prior` the likelihood is your own: use ArviZ's `plot_loo_pit`.")
-        leave_out = LeaveOut(self.gp.process, thin(self.idata, draws), "cell")
+        leave_out = LeaveOut(self.gp, thin(self.idata, draws), "cell")
         density, errors = map(np.array, zip(*leave_out.terms(progressbar), strict=True))
         weights = np.exp(-density - logsumexp(-density, axis=0))  # from the posterior to that without the value
         return self.observed[1][leave_out.labels], (weights * ndtr(errors[..., 0])).sum(axis=0)

@@ -12,6 +12,7 @@ import pymc as pm
 from scipy.spatial import KDTree
 
 from pymc_mogp.models.coregion import LCM
+from pymc_mogp.models.priors import POOLED
 from pymc_mogp.workflow.columns import DAY, Axis
 from pymc_mogp.workflow.table import Table
 
@@ -74,7 +75,10 @@ def _period(value: Any, axis: Axis, gaps: np.ndarray) -> float:
 
 @dataclass(frozen=True)
 class Recipe:
-    """One term for each of `kernels`, shortest first, then one for each of `periods`. Each has its own ``B``."""
+    """One term for each of `kernels`, shortest first, then one for each of `periods`. Each has its own ``B``.
+
+    A long scale has too few independent values to settle its own ``B``, so that is shrunk towards the shortest's.
+    """
 
     kernels: tuple[str, ...]
     shortest: tuple[float, ...]
@@ -82,6 +86,10 @@ class Recipe:
     """Along each input, the range that the priors of the length scales cover."""
     periods: tuple[float, ...] = ()
     seasonal_axis: int = 0
+    pooled: bool = True
+    """If not, each scale's ``B`` is free of the others'."""
+    known_levels: bool = False
+    """The means are the sample means."""
 
     @classmethod
     def for_table(cls, table: Table, kernels: tuple[str, ...], period: Any) -> "Recipe":
@@ -115,7 +123,8 @@ class Recipe:
             ls = pm.LogNormal("ls", mean, sd, shape=mean.shape, dims=("component", "input"))
             kernels = [KERNELS[name](len(axes), ls=ls[q]) for q, name in enumerate(self.kernels)]
             kernels += [self._season(k, ls[len(self.kernels) + k]) for k in range(len(self.periods))]
-            gp = LCM(kernels, table.schema.labels, solver=solver)
+            B = [POOLED if self.pooled and 0 < q < len(self.kernels) else None for q in range(len(kernels))]
+            gp = LCM(kernels, table.schema.labels, means=table.means if self.known_levels else None, B=B, solver=solver)
             gp.marginal_likelihood("y", *table.data)
         return gp
 

@@ -13,7 +13,7 @@ import xarray as xr
 from pymc_mogp.models.coregion import LCM
 from pymc_mogp.models.predictive import label_array
 from pymc_mogp.solvers.lowrank.approximation import TOLERANCE
-from pymc_mogp.workflow import plots, report, storage
+from pymc_mogp.workflow import plots, predictions, report, storage
 from pymc_mogp.workflow.columns import column
 from pymc_mogp.workflow.partitions import is_dask, predict_partitions
 from pymc_mogp.workflow.posterior import DRAWS, Posterior, coordinate_name, thin
@@ -118,7 +118,9 @@ class FitResult:
             raise ValueError("The table of new inputs has no rows.")
         inputs, coords = schema.inputs(frame), _coordinates(frame, schema)
         values = self._reaching(inputs).summarise(inputs, progressbar=self._shows(progressbar), **arguments)
-        return xr.Dataset({name: (("point", "output"), x) for name, x in values.items()}, coords, {"prob": prob})
+        return predictions.dataset(
+            {name: (("point", "output"), x) for name, x in values.items()}, coords, {"prob": prob}
+        )
 
     def correlation(self, component: int | None = None, prob: float = 0.9) -> xr.Dataset:
         """Return the correlations among the outputs, without noise, of all terms together or of one `component`.
@@ -139,7 +141,7 @@ class FitResult:
         """
         import arviz_stats as azs  # slow to import
 
-        trace, schema = xr.DataTree.from_dict({"posterior": thin(self.idata, draws)}), self._table.schema
+        trace, schema = thin(self.idata, draws), self._table.schema
         self.gp.compute_log_likelihood(trace, progressbar=self._shows(progressbar))
         output, y = self._table.rows[:, -2:].T
         terms = trace["log_likelihood"]["y"] - (y if schema.log else 0.0)  # d log y / dy
@@ -182,7 +184,12 @@ class FitResult:
 
         posterior = self.idata["posterior"].to_dataset()
         kwargs.setdefault(
-            "var_names", [name for name in posterior if not str(name).endswith(("_partial", "_B", "_corr"))]
+            "var_names",
+            [
+                name
+                for name in posterior
+                if not str(name).endswith(("_partial", "_shift", "_tilt", "_size", "_B", "_corr"))
+            ],
         )
         if self._record["method"] == "nuts":
             return azs.summary(posterior, **kwargs)
@@ -190,7 +197,10 @@ class FitResult:
 
     def save(self, path: str | os.PathLike) -> None:
         """Write the fit, with its training data, to one netCDF file that `load` reads."""
-        storage.write(path, storage.Stored(self._table, self._recipe, self._solver, self.idata, self._record))
+        storage.write(path, self._stored())
+
+    def __reduce__(self) -> tuple:
+        return _restored, (self._stored(),)
 
     def __repr__(self) -> str:
         return report.describe(self._table, self._recipe, self.gp, self.idata, self._record)
@@ -203,6 +213,9 @@ class FitResult:
             return posterior
         return replace(posterior, gp=self._recipe.build(self._table, check.enough))
 
+    def _stored(self) -> storage.Stored:
+        return storage.Stored(self._table, self._recipe, self._solver, self.idata, self._record)
+
     def _shows(self, progressbar: bool | None) -> bool:
         default = self._record["method"] == "nuts" and self._record.get("progressbar", False)
         return default if progressbar is None else progressbar
@@ -210,5 +223,9 @@ class FitResult:
 
 def load(path: str | os.PathLike) -> FitResult:
     """Read a file that `FitResult.save` wrote. The model is rebuilt from plain values; no code is loaded."""
-    table, recipe, solver, idata, record = storage.read(path)
+    return _restored(storage.read(path))
+
+
+def _restored(stored: storage.Stored) -> FitResult:
+    table, recipe, solver, idata, record = stored
     return FitResult(table, recipe, solver, recipe.build(table, solver), idata, record)

@@ -3,13 +3,13 @@
 import inspect
 from typing import Any
 
-import numba
 import numpy as np
 import pymc as pm
 import xarray as xr
 from pymc.model.transform.conditioning import change_value_transforms
 from threadpoolctl import threadpool_info, threadpool_limits
 
+from pymc_mogp.backends import machine
 from pymc_mogp.workflow.transforms import KeepOrder, Softplus
 
 _USUAL: dict[str, Any] = {"chains": 4, "tune": 300, "draws": 1000}
@@ -17,9 +17,9 @@ _FRUGAL: dict[str, Any] = {"chains": 2, "tune": 200, "draws": 1250}  # spends le
 _CHEAP = 0.01  # seconds a gradient
 
 
-def blas_threads(most: int) -> threadpool_limits:
-    """Return a context in which BLAS takes at most `most` threads, and no more than it may take already."""
-    return threadpool_limits(max(min([most, *(pool["num_threads"] for pool in threadpool_info())]), 1))
+def _blas_threads(most: int) -> int:
+    """Return how many threads BLAS is to take: at most `most`, and no more than it may take already."""
+    return max(min([most, *(pool["num_threads"] for pool in threadpool_info())]), 1)
 
 
 def check_options(options: dict[str, Any]) -> None:
@@ -34,14 +34,18 @@ def sample(gp: Any, optimum: xr.DataTree, scales: int, progressbar: bool, option
     start = {variable.name: optimum["posterior"][variable.name].to_numpy()[0, 0] for variable in gp.model.free_RVs}
     ordered = {"ls": KeepOrder(start["ls"], scales)} if scales > 1 else {}
     model = change_value_transforms(gp.model, {"y_noise": Softplus(start["y_noise"] / 3), **ordered})
-    available, size = numba.config.NUMBA_DEFAULT_NUM_THREADS, _USUAL if gp.choice.solver.cost() < _CHEAP else _FRUGAL
-    options = {**size, "initvals": start, "quiet": not progressbar, **options}
+    available, size = machine.cores(), _USUAL if gp.choice.solver.cost() < _CHEAP else _FRUGAL
+    stated = {name: value for name, value in options.items() if value is not None}
+    options = {**size, "initvals": start, "quiet": not progressbar, **stated}
     options["cores"] = min(options.get("cores") or available, options["chains"])
     theirs = {"init", "trace", "callback"} & set(options) or options.get("backend") == "c"
     if options.setdefault("nuts_sampler", "pymc" if theirs else "nutpie") == "nutpie":
         options["compile_kwargs"] = {"jitter_rvs": set()} | options.get("compile_kwargs", {})
         options["nuts"] = {"adaptation": "low_rank"} | options.get("nuts", {})
-    with blas_threads(available // options["cores"]):
+    threads = _blas_threads(available // options["cores"])
+    # PyMC would otherwise set a limit of its own here. Its own sampler's workers are new processes, which need one.
+    options.setdefault("blas_cores", threads * options["cores"] if options["nuts_sampler"] == "pymc" else None)
+    with threadpool_limits(threads):
         idata = pm.sample(model=model, progressbar=progressbar, **{"compute_convergence_checks": False} | options)
     return _finished(idata, list(optimum["posterior"].data_vars))
 

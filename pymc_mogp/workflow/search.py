@@ -22,7 +22,7 @@ _PAIRS = {
 }
 """The short and the long term to try, given the best single one. The first is the usual pair: a signal on a drift."""
 _SMALL = 450  # values, up to which one dense routine serves every candidate and spares compiling a filter for each
-_LS = "ls_log__"
+_LS, _SCALE = "ls_log__", "LCM_0_scale_log__"
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,34 +50,41 @@ class Candidate:
     @property
     def held_out(self) -> np.ndarray:
         """The log density of each value given all the others."""
-        return next(LeaveOut(self.gp.process, as_trace(self.gp.model, self.point), "cell").terms(False))[0]
+        return next(LeaveOut(self.gp, as_trace(self.gp.model, self.point), "cell").terms(False))[0]
 
 
 def _fresh(objective: Objective, recipe: Recipe) -> Point:
     """Share each output's variance among the terms, with a tenth for noise, and try several length scales."""
     mean, sd = recipe.log_length_prior()
     start = objective.centre | {"y_noise_log__": objective.centre["y_noise_log__"] - np.log(3)}
-    start |= {name: value - np.log(4 * len(mean)) / 2 for name, value in start.items() if "_scale" in name}
+    start |= {
+        name: value - np.log(4 * len(mean)) / 2 for name, value in start.items() if re.search("_scale|_size", name)
+    }
     sd[len(recipe.kernels) :] = 0.0
     trials = [start | {_LS: mean + z * sd} for z in (-1.5, -0.75, 0.0, 0.75, 1.5)]
     return max(trials, key=lambda point: objective(objective.vector(point))[0])
 
 
-def _split(point: Point) -> Point:
-    """Part the first term into two, with a third and three times its length scales."""
-    later = {re.sub(r"(?<=^LCM_)\d+", lambda q: str(int(q[0]) + 1), name): value for name, value in point.items()}
-    ls = point[_LS]
-    both = point | later | {_LS: np.vstack([ls[0] - np.log(3), ls[0] + np.log(3), ls[1:]])}
-    return both | {name: both[name] - np.log(2) / 2 for name in ("LCM_0_scale_log__", "LCM_1_scale_log__")}
+def _split(single: Point, objective: Objective) -> Point:
+    """Part the first term into two alike, with a third and three times its length scales."""
+    later = {re.sub(r"(?<=^LCM_)\d+", lambda q: str(int(q[0]) + 1), name): value for name, value in single.items()}
+    ls, scale = single[_LS], single[_SCALE] - np.log(2) / 2
+    size = np.log(2) + np.log(np.mean(np.exp(2 * (scale - objective.centre[_SCALE])))) / 2  # the centre is at 2 spreads
+    halves = {_SCALE: scale, "LCM_1_scale_log__": scale, "LCM_1_size_log__": np.array(size)}
+    return objective.centre | single | later | halves | {_LS: np.vstack([ls[0] - np.log(3), ls[0] + np.log(3), ls[1:]])}
 
 
 def optimise(
     table: Table, recipe: Recipe, solver: Any, start: Point | None, tick: Callable[[], None], gain: float = 0.01
 ) -> Candidate:
-    """Build the model and climb from `start`."""
+    """Build the model and climb from `start`, which may be the peak of the same model with one scale less."""
     gp = recipe.build(table, solver)
     objective = Objective(gp.model, tick)
-    peak, height = objective.climb(objective.vector(start or _fresh(objective, recipe)), gain)
+    if start is None:
+        start = _fresh(objective, recipe)
+    elif len(start[_LS]) < len(objective.centre[_LS]):
+        start = _split(start, objective)
+    peak, height = objective.climb(objective.vector(start), gain)
     return Candidate(recipe, gp, objective, objective.point(peak), height)
 
 
@@ -106,9 +113,9 @@ class Search:
         single = next((other for other in others if other.height > middle.height), middle)
         if not pairs:
             return single
-        usual, *rest = (self.fit(kernels, _split(middle.point)) for kernels in _PAIRS[single.recipe.kernels[0]])
+        usual, *rest = (self.fit(kernels, middle.point) for kernels in _PAIRS[single.recipe.kernels[0]])
         top = max(single, max(usual, *rest, key=lambda c: c.height), key=lambda c: c.merit)
-        if top is usual or usual.merit < self.fit(usual.recipe.kernels[:1]).merit:
+        if top in (single, usual) or usual.merit < self.fit(usual.recipe.kernels[:1]).merit:
             return top
         # With two scales, smoothness trades against the split between them, and a few outliers can tip the
         # balance. So the usual pair yields only to a gain of two standard errors, as in Vuong's test.

@@ -1,7 +1,9 @@
 """A fit as one netCDF file: ArviZ's groups, the training data, and the rest as JSON. Nothing is pickled."""
 
+import io
 import json
 import os
+import stat
 import uuid
 from dataclasses import asdict
 from pathlib import Path
@@ -18,7 +20,7 @@ from pymc_mogp.workflow.columns import Axis
 from pymc_mogp.workflow.recipe import Recipe
 from pymc_mogp.workflow.table import Roles, Schema, Table
 
-FORMAT, VERSION = "pymc_mogp fit", 1
+FORMAT, VERSION = "pymc_mogp fit", 2
 _OWN_GROUPS = ("training", "summary")
 _APPROXIMATIONS: dict[str, Any] = {"Hilbert": Hilbert, "Inducing": Inducing}
 
@@ -47,7 +49,7 @@ def _writable(group: xr.Dataset) -> xr.Dataset:
 def _axis_to_json(axis: Axis) -> dict[str, Any]:
     if axis.origin is None:
         return {"name": axis.name, "kind": axis.kind}
-    zone = getattr(axis.origin.tz, "key", None)
+    zone = getattr(axis.origin.tz, "key", None) or getattr(axis.origin.tz, "zone", None)  # zoneinfo's, or pytz's
     return {"name": axis.name, "kind": axis.kind, "origin": axis.origin.isoformat(), "zone": zone}
 
 
@@ -90,10 +92,15 @@ def write(path: str | os.PathLike, stored: Stored) -> None:
     if table.outside:
         groups["summary"] = table.outside[0].to_dataset()
     groups["/"] = xr.Dataset(attrs={"format": FORMAT, "format_version": VERSION, "fit": json.dumps(description)})
+    content = io.BytesIO()  # HDF5 crashes the process when a write to its own file fails
+    xr.DataTree.from_dict(groups).to_netcdf(content, engine="h5netcdf")
     scratch = target.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
-        xr.DataTree.from_dict(groups).to_netcdf(scratch, engine="h5netcdf")
-        with open(scratch, "rb+") as file:
+        with open(scratch, "xb") as file:
+            if target.exists():
+                scratch.chmod(stat.S_IMODE(target.stat().st_mode))
+            file.write(content.getbuffer())
+            file.flush()
             os.fsync(file.fileno())
         os.replace(scratch, target)
     finally:
@@ -111,8 +118,8 @@ def read(path: str | os.PathLike) -> Stored:
             raise ValueError(f"{name} is not a saved fit, or it is truncated or damaged.") from error
     if tree is None:
         raise ValueError(f"{name} is not a saved fit: `FitResult.save` did not write it. ArviZ opens plain traces.")
-    if (version := tree.attrs.get("format_version")) != VERSION:
-        raise ValueError(f"{name} has format version {version}, but this pymc_mogp reads {VERSION}. Upgrade it.")
+    if (version := tree.attrs.get("format_version")) not in range(1, VERSION + 1):
+        raise ValueError(f"{name} has format version {version}, but this pymc_mogp reads up to {VERSION}. Upgrade it.")
     try:
         return _stored(tree)
     except (KeyError, TypeError, ValueError) as error:
@@ -121,6 +128,8 @@ def read(path: str | os.PathLike) -> Stored:
 
 def _stored(tree: xr.DataTree) -> Stored:
     fit = json.loads(tree.attrs["fit"])
+    if tree.attrs["format_version"] == 1:
+        fit["recipe"] |= {"pooled": False, "known_levels": True}
     axes, labels = tuple(_axis(**axis) for axis in fit["axes"]), tuple(fit["labels"])
     schema = Schema(Roles(**_tuples(fit["roles"])), axes, labels, fit["log"])
     names = dict.fromkeys(["posterior", *(name for name in tree.children if name not in _OWN_GROUPS)])

@@ -1,18 +1,23 @@
 """Wide and long tables, read into stacked arrays. A `Schema` reads any part of a table on its own."""
 
 import unicodedata
+import warnings
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from pymc_mogp.solvers.base import TooLargeError
+from pymc_mogp.structure.names import as_pandas, find, is_count, plain
 from pymc_mogp.workflow.columns import INDEX, Axis, Label, as_label, column, in_order, numbers, refuse
 
 SAMPLE = 20_000
+MOST_OUTPUTS = 200
 _TIMED = pd.DatetimeIndex, pd.PeriodIndex, pd.TimedeltaIndex
 
 
@@ -64,14 +69,27 @@ def _factorize(names: pd.Series) -> tuple[np.ndarray, list[Label]]:
     return codes, [as_label(label) for label in distinct]
 
 
-def _refuse_lookalikes(labels: tuple[Label, ...], by: Label) -> None:
-    """Labels that read the same are most likely one output, which would be split in silence."""
+def _merged(labels: Iterable[Label]) -> tuple[Label, ...]:
+    """Return one label for each set that reads the same, without spaces around it, in order."""
+    tidy = (unicodedata.normalize("NFC", label).strip() if isinstance(label, str) else label for label in labels)
+    return in_order({plain(label): label for label in reversed(in_order(tidy))}.values())
+
+
+def _check_labels(labels: tuple[Label, ...], roles: Roles) -> None:
+    """Refuse too many outputs, and point out those of a long table that may be one."""
+    if len(labels) > MOST_OUTPUTS:
+        source = "The table has" if roles.by is None else f"Column {roles.by!r} names"
+        raise TooLargeError(
+            f"{source} {len(labels):,} outputs, and `fit` takes at most {MOST_OUTPUTS}: it learns a correlation for "
+            "each pair. For more, write a model block with a low `rank`."
+        )
     seen: dict[str, Label] = {}
-    for label in labels:
-        if (other := seen.setdefault(unicodedata.normalize("NFKC", str(label)).strip(), label)) != label:
-            raise ValueError(
-                f"Column {by!r} holds both {other!a} and {label!a}. Rename one, or merge them with "
-                "`.astype(str).str.strip().str.normalize('NFKC')`."
+    for label in labels if roles.by is not None else ():
+        if (other := seen.setdefault(plain(label).casefold(), label)) != label:
+            warnings.warn(
+                f"Column {roles.by!r} holds both {other!r} and {label!r}, which count as two outputs. If they are one, "
+                "give them the same case.",
+                skip_file_prefixes=(str(Path(__file__).parent),),
             )
 
 
@@ -101,11 +119,10 @@ class Schema:
             raise ValueError("The table has no row with a value of an output.")
         first = parts[0]
         alike = zip(*(part.axes for part in parts), strict=True)
-        axes = tuple(min(same, key=lambda axis: 0 if axis.origin is None else axis.origin.value) for same in alike)
-        labels = in_order(label for part in parts for label in part.labels)
-        if first.roles.by is not None:
-            _refuse_lookalikes(labels, first.roles.by)
-        return replace(first, axes=axes, labels=first.labels if first.roles.by is None else labels)
+        axes = tuple(min(same, key=lambda axis: axis.origin or 0) for same in alike)
+        labels = first.labels if first.roles.by is None else _merged(label for part in parts for label in part.labels)
+        _check_labels(labels, first.roles)
+        return replace(first, axes=axes, labels=labels)
 
     def inputs(self, frame: pd.DataFrame) -> np.ndarray:
         """Return the input columns as numbers, ``(n, d)``."""
@@ -123,7 +140,7 @@ class Schema:
         """Return the number of the output that each row of a long table names."""
         names = column(frame, self.roles.by)
         codes, distinct = _factorize(names)
-        index = np.array([self.labels.index(label) if label in self.labels else -1 for label in distinct], int)[codes]
+        index = np.array(find(distinct, self.labels), int)[codes]
         refuse(index < 0, names, f"the known outputs are {list(self.labels)}")
         return index
 
@@ -143,17 +160,31 @@ class Schema:
         return np.column_stack([self.inputs(frame)[row], output, np.log(y) if self.log else y])
 
     def as_frame(self, new: Any) -> pd.DataFrame:
-        """Return new inputs as a table. Bare values stand for the input columns, in order."""
-        names = list(self.roles.inputs)
-        if isinstance(new, pd.DataFrame):
-            dated = len(names) == 1 and self.axes[0].kind != "number" and isinstance(new.index, _TIMED)
-            return new.rename_axis(names) if dated and new.index.names == [None] and names[0] not in new else new
+        """Return new inputs as a table. Only values without any names stand for the input columns in order."""
+        names, new = list(self.roles.inputs), as_pandas(new)
+        if isinstance(new, pd.Series) and new.index.is_unique and set(names) <= set(new.index) and len(names) > 1:
+            new = new.to_dict()  # one row of a table
         if isinstance(new, Mapping):
-            return pd.DataFrame(new if any(map(pd.api.types.is_list_like, new.values())) else [new])
-        frame = pd.DataFrame(new if pd.api.types.is_list_like(new) else [new])
-        if frame.shape[1] != len(names):
-            raise ValueError(f"New inputs need the columns {names}, but their shape is {frame.shape}.")
-        return frame.set_axis(names, axis=1)
+            new = pd.DataFrame(new if any(map(pd.api.types.is_list_like, new.values())) else [new])
+        elif not isinstance(new, pd.DataFrame):
+            column_alone = isinstance(new, pd.Series) or (isinstance(new, pd.Index) and new.nlevels == 1)
+            rows = new.to_frame(index=False) if isinstance(new, pd.MultiIndex) else new
+            new = pd.DataFrame(rows if pd.api.types.is_list_like(rows) else [rows])
+            if column_alone or is_count(new.columns):
+                if new.shape[1] != len(names):
+                    raise ValueError(f"New inputs need the columns {names}, but their shape is {new.shape}.")
+                return new.set_axis(names, axis=1)
+        if new.index.names != [None] or len(names) > 1 or names[0] in new:
+            return new
+        if self.axes[0].kind != "number" and isinstance(new.index, _TIMED):
+            return new.rename_axis(names)
+        others = [name for name in map(as_label, new.columns) if name not in (*self.roles.outputs, self.roles.by)]
+        if names == [INDEX] and others and new.index.dtype.kind in "iu" and not set(self.roles.outputs) <= set(new):
+            raise ValueError(
+                f"The model was fitted on an index, but this table's only numbers its rows. If column {others[0]!r} "
+                f"holds the new inputs, pass `frame[{others[0]!r}]`, and else `frame.index`."
+            )
+        return new
 
 
 def sample_rows(rows: np.ndarray, outputs: int) -> np.ndarray:
@@ -194,6 +225,13 @@ class Table:
     def inputs(self) -> np.ndarray:
         """The inputs of each value, ``(N, d)``."""
         return self.rows[:, :-2]
+
+    @property
+    def means(self) -> np.ndarray:
+        """Each output's sample mean. Data that are not in memory must be the sums of a fitted model."""
+        if self.outside:
+            return self.outside[0].survey.means[:, -2]
+        return pd.Series(self.rows[:, -1]).groupby(self.rows[:, -2]).mean().to_numpy()
 
     @property
     def data(self) -> tuple:

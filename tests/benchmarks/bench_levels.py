@@ -17,7 +17,14 @@ def compare(label, make, backend="numba", point=None):
     calls = [gradient(make(means), backend, point) for means in (0, None)]
     known, unknown = np.median([[median_time(call, 0.4) for call in calls] for _ in range(ROUNDS)], axis=0)
     label += {"numba": "", "c": ", C", "jax": ", JAX"}[backend]
-    return Row({"work": label, "`means=0`": duration(known), "unknown levels": duration(unknown), "ratio": f"{unknown / known:.2f}"})
+    return Row(
+        {
+            "work": label,
+            "`means=0`": duration(known),
+            "unknown levels": duration(unknown),
+            "ratio": f"{unknown / known:.2f}",
+        }
+    )
 
 
 def of(work):
@@ -46,7 +53,9 @@ def run(data):
     for backend in MODES:
         work = Work.simulate(("ExpQuad", "Matern32"), 334, 3, d=2, shared=False)
         yield compare("1,002 scattered 2-D values, 3 outputs, two terms", of(work), backend)
-    yield compare("Mauna Loa, 478 values", lambda means: examples.co2(means is None)[0], point={"theta": examples.CO2_START})
+    yield compare(
+        "Mauna Loa, 478 values", lambda means: examples.co2(means is None)[0], point={"theta": examples.CO2_START}
+    )
     for terms in (1, 2):
         work = Work.simulate(("Matern32",) * terms, 4000, 4, shared=False)
         yield compare(f"16,000 uneven times, 4 outputs, state {8 * terms}", of(work))

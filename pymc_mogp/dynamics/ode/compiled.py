@@ -5,7 +5,6 @@ Both take pointers to ``z = (u, t)``, `theta`, `fixed`, `seed` and `out`. The fo
 """
 
 import functools
-import hashlib
 import uuid
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -19,6 +18,7 @@ from pytensor.graph import Variable, graph_replace
 from pytensor.link.numba.cache import compile_numba_function_src
 from pytensor.link.numba.dispatch.basic import numba_funcify_ensure_cache
 
+from pymc_mogp.backends.cache import disk_cache, fingerprint
 from pymc_mogp.dynamics.ode.pointers import SIGNATURE
 from pymc_mogp.dynamics.ode.program import Program
 from pymc_mogp.dynamics.ode.terms import Term
@@ -74,12 +74,12 @@ class CompiledField:
         except NotImplementedError:
             lines, scope, keys = self._tensor_code(reverse, count)
         text = _TEMPLATE.format(body="\n        ".join(lines), count=count)
-        identity = text, [key or uuid.uuid4() for key in keys], pytensor.__version__
-        key = hashlib.sha256(repr(identity).encode()).hexdigest()[:32]
+        key = fingerprint(text, SIGNATURE, [key or uuid.uuid4() for key in keys])
         if key not in _LOADED:
             scope |= {"nan": np.nan, "carray": numba.carray, "__name__": __name__}
             function = compile_numba_function_src(text, "field", scope, cache_key=key)
-            _LOADED[key] = numba.cfunc(SIGNATURE, cache=all(keys), error_model="numpy")(function)
+            with disk_cache() as cache:
+                _LOADED[key] = numba.cfunc(SIGNATURE, cache=cache and all(keys), error_model="numpy")(function)
             binding.add_symbol(f"pymc_mogp_{key}", _LOADED[key].address)
         return Function(f"pymc_mogp_{key}", _LOADED[key].address)
 

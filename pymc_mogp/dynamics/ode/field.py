@@ -9,9 +9,9 @@ import pytensor.tensor as pt
 from pytensor.graph import Variable, graph_replace
 from pytensor.tensor.type import TensorType
 
-from pymc_mogp.backends.evaluate import current_value, roots
+from pymc_mogp.backends.evaluate import current_value, roots, shape_of
 from pymc_mogp.dynamics.ode.compiled import CompiledField
-from pymc_mogp.structure.arrays import as_numbers, shape_of
+from pymc_mogp.structure.arrays import as_numbers
 
 
 def _tensor(value: Any, name: str) -> Variable:

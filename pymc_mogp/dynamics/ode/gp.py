@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
+import xarray as xr
 from pytensor.graph import Variable
 
 from pymc_mogp.backends.evaluate import current_value
@@ -16,13 +17,14 @@ from pymc_mogp.dynamics.ode.forecast import Forecast
 from pymc_mogp.dynamics.ode.problem import Problem
 from pymc_mogp.dynamics.ode.process import Trajectory
 from pymc_mogp.dynamics.ode.start import find_start
-from pymc_mogp.models.coords import in_order, is_count, read_dims, read_labels
+from pymc_mogp.models.coords import in_order, read_dims, read_labels
 from pymc_mogp.models.data import Declared, read_observed
 from pymc_mogp.models.means import per_output
 from pymc_mogp.models.noise import default_noise, noise_or_sigma, standard_deviations
 from pymc_mogp.models.observed import Observed
 from pymc_mogp.models.predictive import Query
 from pymc_mogp.models.variables import register
+from pymc_mogp.structure.names import as_pandas, is_count
 from pymc_mogp.structure.units import Units
 
 _LARGEST = 200  # numbers in the state: a step costs their square for each output
@@ -81,6 +83,11 @@ class ODEGP(Observed):
         _require("substeps", substeps, isinstance(substeps, Real) and 0 < substeps < np.inf, "a positive number")
         _require("tol", tol, isinstance(tol, Real) and 1e-11 <= tol <= 0.1, "between 1e-11 and 0.1")
         _require("max_steps", max_steps, isinstance(max_steps, Real) and 1000 <= max_steps < np.inf, "at least 1000")
+        if outputs is not None:
+            u0, diffusion = (
+                in_order(u0, read_labels(outputs), "u0"),
+                in_order(diffusion, read_labels(outputs), "diffusion"),
+            )
         field = Field(rhs, u0, params)
         p = field.outputs
         _require("u0", p, p * (order + 1) <= _LARGEST, f"at most {_LARGEST // (order + 1)} long at order {order}")
@@ -114,27 +121,28 @@ class ODEGP(Observed):
         **kwargs
             Passed to the variable, such as `dims`.
         """
-        model, p = self._begin(name), self.num_outputs
-        noise = noise_or_sigma(noise, sigma)
-        if isinstance(noise, pm.gp.cov.BaseCovariance) or "noise_cov" in kwargs:
-            raise TypeError("An ODEGP's noise is independent: give a standard deviation, or one for each output.")
-        labels = self._labels_in(model)
-        data = read_observed(Declared([], None, -1), labels, t, _completed(y, labels), _completed(yerr, labels))
-        if data.form.columns != 1:
-            raise ValueError(f"`t` must be one column of times, not {data.form.columns}.")
-        self._problem.grid(data.points)
-        kwargs["dims"] = read_dims(name, data.shape, data.labels, model, kwargs)
-        if noise is None and yerr is None:
-            values = np.ravel(current_value(data.y))[data.points.cell]  # type: ignore[arg-type]
-            variances = default_noise(name, Units.measure(data.labels, data.points, values, True)).variances
-        else:
-            variances = (
-                pt.zeros(p, "float64")
-                if noise is None
-                else standard_deviations(in_order(noise, data.labels, "noise"), p) ** 2
-            )
-        process = Trajectory(self._problem, data, variances)
-        variable = register(name, process, data.y, **kwargs)
+        p = self.num_outputs
+        with self._adding(name) as model:
+            noise = noise_or_sigma(noise, sigma)
+            if isinstance(noise, pm.gp.cov.BaseCovariance) or "noise_cov" in kwargs:
+                raise TypeError("An ODEGP's noise is independent: give a standard deviation, or one for each output.")
+            labels = self._labels_in(model)
+            data = read_observed(Declared([], None, -1), labels, t, _completed(y, labels), _completed(yerr, labels))
+            if data.form.columns != 1:
+                raise ValueError(f"`t` must be one column of times, not {data.form.columns}.")
+            self._problem.grid(data.points)
+            kwargs["dims"] = read_dims(name, data.shape, data.labels, model, kwargs)
+            if noise is None and yerr is None:
+                values = np.ravel(current_value(data.y))[data.points.cell]  # type: ignore[arg-type]
+                variances = default_noise(name, Units.measure(data.labels, data.points, values, True)).variances
+            else:
+                variances = (
+                    pt.zeros(p, "float64")
+                    if noise is None
+                    else standard_deviations(in_order(noise, data.labels, "noise"), p) ** 2
+                )
+            process = Trajectory(self._problem, data, variances)
+            variable = register(name, process, data.y, **kwargs)
         self.model, self.labels, self._process, self._name = model, data.labels, process, variable.name
         return variable
 
@@ -172,5 +180,6 @@ def _require(name: str, value: Any, holds: Any, rule: str) -> None:
 
 def _completed(table: Any, labels: tuple) -> Any:
     """Give a DataFrame an empty column for each labelled output that it leaves out."""
+    table = table if isinstance(table, xr.DataArray) else as_pandas(table)
     partial = isinstance(table, pd.DataFrame) and not is_count(labels) and set(table.columns) < set(labels)
     return table.reindex(columns=list(labels)) if partial else table

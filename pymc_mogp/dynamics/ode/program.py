@@ -4,7 +4,6 @@ The instructions go to LLVM directly. As Python source, a thousand of them would
 """
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numba
@@ -14,6 +13,7 @@ from numba.core import types
 from numba.extending import intrinsic
 from pytensor.link.numba.dispatch.basic import numba_funcify_and_cache_key
 
+from pymc_mogp.backends.cache import fingerprint
 from pymc_mogp.backends.native import inner
 from pymc_mogp.dynamics.ode.terms import Term, in_order, scalar_node
 
@@ -53,7 +53,7 @@ class Program:
     def compile(self) -> tuple[Any, list[str | None]]:
         """Return a Numba function of five pointers, which writes the values to the last, and its cache keys."""
         run = intrinsic(lambda _, a, b, c, d, e: (types.void(a, b, c, d, e), self._generate))
-        text = repr(([(str(op), *rest) for op, *rest in self.instructions], self.results)) + Path(__file__).read_text()
+        text = repr(([(str(op), *rest) for op, *rest in self.instructions], self.results)) + fingerprint(Program)
         return inner(lambda a, b, c, d, e: run(a, b, c, d, e)), [text, *(key for _, key in self.functions.values())]
 
     def _generate(self, context: Any, builder: Any, _: Any, pointers: Sequence[Any]) -> None:

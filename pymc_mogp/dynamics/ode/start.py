@@ -20,14 +20,14 @@ from pytensor.graph.rewriting.basic import in2out
 from pytensor.graph.traversal import applys_between
 
 from pymc_mogp.backends.evaluate import At
-from pymc_mogp.backends.interpret import interpreted
+from pymc_mogp.backends.interpret import Interpreted
 from pymc_mogp.backends.progress import track
 from pymc_mogp.dynamics.ode.density import SETTINGS, CoarseGridWarning
 from pymc_mogp.dynamics.ode.problem import Solution, SolverError
 from pymc_mogp.dynamics.ode.process import Trajectory, queries
 from pymc_mogp.dynamics.ode.tape import BUDGET, LONGEST, POSITION, SLACK
 from pymc_mogp.models.optimum import Objective
-from pymc_mogp.models.trace import at_point, hyperparameters
+from pymc_mogp.models.trace import at_point
 from pymc_mogp.structure.form import Form
 from pymc_mogp.structure.points import arrange
 
@@ -106,11 +106,11 @@ def find_start(
     """Return the peak of `model`, which holds the law `own`. See `ODEGP.find_start`."""
     everywhere = (getattr(variable.owner.op, "law", None) for variable in model.observed_RVs)
     laws = [own, *(law for law in everywhere if isinstance(law, Trajectory) and law is not own)]
-    search, evaluators = _Search(model, laws, start), [hyperparameters(law.graphs) for law in laws]
+    search = _Search(model, laws, start)
 
     def loosen(stage: float) -> None:
-        for law, evaluator, settings in zip(laws, evaluators, search.settings, strict=True):
-            settings.set_value(_loosened(law, at_point(evaluator, search.point(search.x), model), stage))
+        for law, settings in zip(laws, search.settings, strict=True):
+            settings.set_value(_loosened(law, at_point(law.graphs, search.point(search.x), model), stage))
 
     solvable = search.x
     with warnings.catch_warnings(action="ignore", category=CoarseGridWarning):
@@ -126,5 +126,5 @@ def find_start(
         raise ValueError("The model's log density is not finite where the search starts: pass `start`.")
     values, point = model.value_vars, search.point(search.x)
     wanted = model.unobserved_value_vars
-    found = interpreted(values, wanted)(*(point[value.name] for value in values))
+    found = Interpreted(values, wanted)(*(point[value.name] for value in values))
     return {variable.name: value for variable, value in zip(wanted, found, strict=True)}

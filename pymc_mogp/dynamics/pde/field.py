@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pytensor.tensor as pt
 
-from pymc_mogp.backends.evaluate import interpreted
+from pymc_mogp.backends.interpret import Interpreted
 from pymc_mogp.cov.derivatives import Derivatives, Order
 from pymc_mogp.dynamics.pde.terms import Slot, require_fixed
 
@@ -24,7 +24,7 @@ def block_function(kernel: Any, left: tuple[Order, ...], right: tuple[Order, ...
     wanted = [blocks[orders.index(a)][orders.index(b)] for a in left for b in right]
     distinct = list(dict.fromkeys(wanted))
     require_fixed(distinct, lags, "`cov_func`")
-    return interpreted(lags, distinct), np.reshape([distinct.index(b) for b in wanted], (len(left), -1))
+    return Interpreted(lags, distinct), np.reshape([distinct.index(b) for b in wanted], (len(left), -1))
 
 
 @dataclass(frozen=True)

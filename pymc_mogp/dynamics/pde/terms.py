@@ -11,7 +11,8 @@ import pytensor.tensor as pt
 from pytensor.graph import Variable, ancestors
 from pytensor.tensor import TensorVariable
 
-from pymc_mogp.backends.evaluate import interpreted, roots
+from pymc_mogp.backends.evaluate import roots
+from pymc_mogp.backends.interpret import Interpreted
 from pymc_mogp.cov.derivatives import Order
 
 Slot = tuple[str, Order]  # an unknown's GP, and how often it is differentiated along each column
@@ -127,13 +128,13 @@ class Terms:
 
     @cached_property
     def _values(self) -> Callable[..., Any]:
-        return interpreted(self.inputs, self.graphs)
+        return Interpreted(self.inputs, self.graphs)
 
     @cached_property
     def _slopes(self) -> Callable[..., Any]:
         tensors = dict(zip(self.slots, self.inputs[1:], strict=True))
         pairs = zip(self.graphs, self.reads.values(), strict=True)
-        return interpreted(self.inputs, [s for g, read in pairs for s in slopes(g, [tensors[k] for k in read])])
+        return Interpreted(self.inputs, [s for g, read in pairs for s in slopes(g, [tensors[k] for k in read])])
 
     def _call(self, function: Callable[..., Any], x: np.ndarray, z: Values) -> list[np.ndarray]:
         with np.errstate(all="ignore"):

@@ -9,8 +9,9 @@ from pytensor.graph import Variable
 from pymc_mogp.backends.evaluate import At
 from pymc_mogp.backends.native import Native
 from pymc_mogp.backends.ops import log_density
-from pymc_mogp.solvers.base import Solver
+from pymc_mogp.solvers.base import Solver, reserve
 from pymc_mogp.solvers.conditioned import Conditioned, Wanted
+from pymc_mogp.solvers.dense import dense
 from pymc_mogp.solvers.factor import Cholesky
 from pymc_mogp.solvers.kronecker.complete import complete
 from pymc_mogp.solvers.kronecker.grid import Grid, projection, with_gaps
@@ -18,7 +19,7 @@ from pymc_mogp.solvers.rotation import rotation, rotation_obstacle, unrotate
 from pymc_mogp.solvers.tables import kernel_tables, table_cost, table_memory
 from pymc_mogp.structure.layout import Layout
 from pymc_mogp.structure.points import Points
-from pymc_mogp.structure.system import Selection, covariance_at, kernel_at, variance_at
+from pymc_mogp.structure.system import Selection, covariance_at, is_singular, kernel_at, variance_at
 
 
 def _complete(sites: int, outputs: int) -> Native:
@@ -26,9 +27,16 @@ def _complete(sites: int, outputs: int) -> Native:
 
 
 def _any_cells(*arrays: np.ndarray) -> tuple:
-    """The routine for ``pm.Data``, in which gaps may come and go."""
-    _, B, _, residual, _, _, slot = arrays[:7]
-    return with_gaps(*arrays) if len(residual) < len(slot) * len(B) else _complete(len(slot), len(B))(*arrays[:7])
+    """The routine for ``pm.Data``, in which gaps may come and go, and the noise may vanish."""
+    table, B, noise, residual, prior, features, slot, site, output = arrays
+    N = len(residual)
+    results = with_gaps(*arrays) if len(slot) * len(B) > N else _complete(len(slot), len(B))(*arrays[:7])
+    if results[0] > -np.inf or not is_singular(noise):
+        return results
+    reserve(32.0 * N**2, f"Without noise, the density of {N:,} values", "Give every output some noise.")
+    inputs = table[None], B[None], noise, np.zeros(N), residual, prior, features, slot, site, output, site
+    logp, dtables, dB, dnoise, _, dresidual, dprior = Native(dense)(*inputs)
+    return logp, dtables[0], dB[0], dnoise, dresidual, dprior
 
 
 class Kronecker(Solver):

@@ -5,13 +5,13 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import pytensor.tensor as pt
 from pymc.gp import cov
 from pytensor.graph import Variable
 
 from pymc_mogp.backends.evaluate import At
 from pymc_mogp.backends.native import Native
+from pymc_mogp.solvers.base import TooLargeError
 from pymc_mogp.solvers.lowrank.approximation import (
     TOLERANCE,
     Approximation,
@@ -27,9 +27,11 @@ from pymc_mogp.solvers.lowrank.regression import Prior
 from pymc_mogp.solvers.lowrank.spectrum import Direction
 from pymc_mogp.solvers.lowrank.totals import Reducer
 from pymc_mogp.structure.arrays import as_numbers, refuse
+from pymc_mogp.structure.names import as_pandas, match, names_of
 from pymc_mogp.structure.points import sort_points
 from pymc_mogp.structure.system import Group, Selection, System, covariance, variance_at
 
+MOST_POINTS = 10_000
 _CANDIDATES = 20_000  # inputs among which points are placed
 _SAMPLE = 512  # values at which the check measures
 _MOST = 2048  # features that the check tries
@@ -109,13 +111,19 @@ class Inducing(Approximation):
     ----------
     Z : int or array_like, (m, d)
         The inducing inputs, or how many to spread among the training inputs. Every output has a value at each.
+        There may be up to 10,000.
     """
 
     def __init__(self, Z: Any) -> None:
-        self.names = list(Z.columns) if isinstance(Z, pd.DataFrame) else None
+        self.names = names_of(Z := as_pandas(Z), 1)
         self.Z: Any = int(Z) if isinstance(Z, Integral) else as_numbers(Z, "Z")
         if Z < 1 if isinstance(self.Z, int) else self.Z.ndim not in (1, 2) or not self.Z.size:
             raise ValueError(f"`Z` must be a positive whole number or an array of inputs, not {Z!r}.")
+        if (count := self.Z if isinstance(self.Z, int) else len(self.Z)) > MOST_POINTS:
+            raise TooLargeError(
+                f"`Inducing` takes at most {MOST_POINTS:,} points, not {count:,}: its cost is cubic in their number. "
+                "For a rough field in up to three input columns, try `Hilbert`."
+            )
         if not isinstance(self.Z, int):
             refuse(~np.isfinite(self.Z), self.Z, "`Z` must be finite")
 
@@ -132,11 +140,13 @@ class Inducing(Approximation):
         require_independent_noise(problem.system)
         form, inputs = problem.form, problem.points.inputs
         if isinstance(self.Z, int):
-            return _graded(inputs if len(inputs) <= self.Z else inputs[spread_out(inputs * _metric(problem), self.Z)])
+            return _graded(
+                inputs if len(inputs) <= self.Z else inputs[spread_out(inputs * _metric(problem, None), self.Z)]
+            )
         Z = self.Z.reshape(len(self.Z), -1)
-        if self.names and form.names and set(self.names) <= set(form.names):
-            Z = Z[:, [self.names.index(name) for name in form.names if name in self.names]]
-        if form.indexed and Z.shape[1] == form.columns + 1:
+        if form.input_names and (order := match(self.names, form.input_names, "columns of `Z`", "the inputs")):
+            Z = Z[:, order]
+        elif form.indexed and Z.shape[1] == form.columns + 1:
             Z = form.split(Z, "Z")[0]
         if Z.shape[1] != form.columns:
             raise ValueError(f"`Z` must have the {form.columns} input column(s) of `X`; its shape is {self.Z.shape}.")
@@ -150,12 +160,12 @@ class Inducing(Approximation):
             return Check(True, error, f"{self!r} suits the length scales: {accuracy}.", self)
         count, per_point, worst = len(self.Z), self.features(problem.system).size // len(self.Z), int(np.argmax(errors))
         found, inputs = False, problem.points.inputs
-        scaled = inputs * _metric(problem)
+        scaled = inputs * _metric(problem, draws)
         while not found and count * per_point < _MOST:
             count = min(int(1.5 * count) + 1, len(inputs))
             trial = Inducing(inputs[spread_out(scaled, count)])
             found = count == len(inputs) or trial._errors(problem, [draws[worst]])[0] <= TOLERANCE / 2
-        enough = Inducing(count if found else min(2 * count, len(inputs)))
+        enough = Inducing(count if found else min(2 * count, len(inputs), MOST_POINTS))
         remedy = f"{enough!r} would do" if found else f"It takes more than {count:,} points: try {enough!r}"
         return Check(False, error, f"{self!r} is too coarse for the length scales: {accuracy}. {remedy}.", enough)
 
@@ -182,13 +192,13 @@ def _graded(Z: np.ndarray) -> Inducing:
     return Inducing(Z[spread_out((Z - Z[0]) / (np.ptp(Z, axis=0) + 1e-300), len(Z))])
 
 
-def _metric(problem: Problem) -> np.ndarray:
+def _metric(problem: Problem, draws: Sequence[At] | None) -> np.ndarray:
     """Return one over each column's shortest typical length scale, or else its range; zero if it is not read."""
     factors = [factor for group in problem.system.groups for factor in group.factors]
     plain = [f for f in factors if f.stationary and isinstance(f.kernel, cov.Stationary)]
     directions = [d for f in plain for place in range(len(f.active)) if not (d := Direction(f, place)).periodic]
     lengths, ranges = [direction.length for direction in directions], np.ptp(problem.survey.extent, axis=1)
-    medians = np.median([[at.value(length) for length in lengths] for at in prior_draws(lengths)], axis=0)
+    medians = np.median([[at.value(length) for length in lengths] for at in draws or prior_draws(lengths)], axis=0)
     metric = np.zeros(len(ranges))
     np.maximum.at(metric, np.array([d.column for d in directions], int), 1 / np.abs(medians))
     read = np.isin(np.arange(len(ranges)), problem.system.columns)

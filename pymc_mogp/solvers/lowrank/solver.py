@@ -7,7 +7,7 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph import Variable
 
-from pymc_mogp.backends.evaluate import At, is_constant
+from pymc_mogp.backends.evaluate import At, current_value, is_constant
 from pymc_mogp.solvers.base import Normals, Solver
 from pymc_mogp.solvers.latent import at_points, mix
 from pymc_mogp.solvers.lowrank.conditioned import Reader, Regression, Summed
@@ -18,6 +18,8 @@ from pymc_mogp.solvers.lowrank.streamed import evidence_of_sums, evidence_of_val
 from pymc_mogp.structure.layout import Layout
 from pymc_mogp.structure.points import Points
 from pymc_mogp.structure.system import Group, Selection, System, variance
+
+NEEDS_NOISE = "every value needs noise above zero"
 
 
 def weight_space_cost(size: int, channels: int, separable: bool) -> float:
@@ -45,6 +47,11 @@ class LowRank(Solver):
         """Whether all outputs have the same Gram matrix."""
         whole = len(self.points) == (self.points.site[-1] + 1) * self.system.outputs
         return bool(whole) and not self.system.uneven and not self.features.per_row
+
+    def obstacle(self) -> str | None:
+        known = current_value(self.system.variances)
+        silent = known is not None and not self.system.uneven and not known[self.points.output].all()
+        return NEEDS_NOISE if silent else None
 
     def describe(self) -> str:
         return self.features.describe()

@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from pymc_mogp.backends.native import inner
-from pymc_mogp.solvers.latent import RESIZED
+from pymc_mogp.solvers.latent import STALE
 from pymc_mogp.solvers.statespace.adjoint import backward
 from pymc_mogp.solvers.statespace.atoms import Atom
 from pymc_mogp.solvers.statespace.filter import forward
@@ -30,7 +30,7 @@ def colour(atoms: tuple[Atom, ...], jitter: float) -> Callable:
 
     def apply_filter(weights: np.ndarray, rates: np.ndarray, Z: np.ndarray, steps: np.ndarray) -> tuple:
         if Z.shape[1] != len(steps):
-            raise ValueError(RESIZED)
+            raise ValueError(STALE)
         n, F, shared = len(steps), np.empty(Z.shape), _series(weights, first, steps, jitter)
         history = np.empty(0), np.empty(length * filled), np.empty(length * (D + 3)), np.empty(0), np.empty(area)
         V, model = history[2], unmixed(weights, rates, rates)

@@ -3,7 +3,7 @@
 Point ``i`` observes the first slot of every atom, for ``output[i]``. ``cross[o]`` is ``P∞ c`` for output ``o``.
 The state moves by ``steps[i]`` before the point if ``moved[i]``. `variances`, `values` and the ``m`` monomials in
 `features` are per point. The filter runs on the values and on the ``K = p m`` columns of the design, mixed as in
-`solvers.linear`. The model holds that mixing as `shift`, which is ``−β̂``, and `spread`, which is ``T``, flat and padded.
+`solvers.linear`. The model holds that mixing as `shift`, which is ``−β̂``, and `spread`, which is ``T``, padded.
 """
 
 import functools
@@ -123,7 +123,12 @@ def forward(p: int, atoms: tuple[Atom, ...], mode: Mode, m: int = 0) -> Filter:
         N = len(series[0])
         length = min(N, max(_CACHED // area, int(np.sqrt(N))))
         blocks, S, gram = (N + length - 1) // length, aligned(area + (1 + K) * width), np.zeros((1 + K, 1 + K))
-        phi, V, E, scratch = np.empty(length * filled), np.empty(length * (D + 3)), aligned(length * width), aligned(area)
+        phi, V, E, scratch = (
+            np.empty(length * filled),
+            np.empty(length * (D + 3)),
+            aligned(length * width),
+            aligned(area),
+        )
         checkpoints = np.empty((blocks, area))
         for block in range(blocks):
             for line in range(0, area, 8):

@@ -27,9 +27,9 @@ _DRAW_JITTER = 1e-12  # of the variance: a draw's recursion has no pivoting to f
 
 
 def _either(p: int, fast: Native, general: Native, *arrays: np.ndarray) -> tuple:
-    """The routine for ``pm.Data``, in which gaps may come and go."""
-    moved = arrays[-2]
-    if len(moved) == p * np.count_nonzero(moved):
+    """The routine for ``pm.Data``, in which gaps may come and go, and the noise may vanish."""
+    noise, moved = arrays[3], arrays[-2]
+    if len(moved) == p * np.count_nonzero(moved) and noise.diagonal().all():
         return fast(*arrays)
     return general(*arrays)
 
