@@ -90,6 +90,21 @@ def test_repeated_eigenvalues_leave_the_gradient_right(solver, p):
     assert_close(likelihood(model, gradient=True)(np.zeros(p + 1))[1], expected)
 
 
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: cov.Gibbs(1, lambda x: 60.0 + 0 * x),
+        lambda: cov.WarpedInput(1, cov.ExpQuad(1, 120.0), lambda x: 2 * x),
+        lambda: cov.ScaledCov(1, 0.5 * cov.ExpQuad(1, 60.0) + 0.5 * cov.ExpQuad(1, 60.0), lambda x: 1.0 + 0 * x),
+    ],
+)
+def test_kernels_that_wrap_a_distance_are_exact_on_unix_seconds(make):
+    x = np.cumsum(np.random.default_rng(0).integers(1, 90, 20)).astype(float)
+    with pm.Model() as model:
+        ICM(make(), 3, B=B, means=0).marginal_likelihood("y", 1.7e9 + x, values(20, False), 0.3)
+    assert_close(likelihood(model)(), pair(x, values(20, False), "dense", 60.0, name="ExpQuad")[1]().logp(), 1e-12)
+
+
 def answers(problem, solver, **more):
     X, y, _, Xnew = problem.data
     with pm.Model() as model:

@@ -238,6 +238,13 @@ def test_the_density_of_a_conditional_on_a_long_series_is_refused():
         model.logp()
 
 
+def test_a_conditional_on_a_container_is_not_sampled():
+    gp = labelled(pm.Model())
+    with gp.model, pytest.raises(ValueError, match=r"ignore new inputs.*after `pm.sample`"):
+        gp.conditional("f", pm.Data("new", [0.5]))
+        pm.sample()
+
+
 def test_integers_that_pymc_has_wrapped_are_refused():
     def observed(X):
         gp = ICM(cov.Matern32(1, 1e8), 1, B=[[1.0]])

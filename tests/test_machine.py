@@ -69,7 +69,7 @@ def test_a_cache_that_is_damaged_unwritable_or_turned_off(tmp_path):
 
 
 def test_a_scipy_with_64_bit_integers_is_refused_at_import(tmp_path):
-    code = "import numba, scipy.linalg, scipy.__config__ as c\n"
+    code = "import numba.np.linalg as n, scipy.linalg, scipy.__config__ as c\nn._LAPACK_BUILD_ILP64 = True\n"
     code += "c.CONFIG['Build Dependencies']['blas']['cython blas ilp64'] = True\nimport pymc_mogp"
     assert "ImportError: pymc_mogp needs a SciPy" in run(tmp_path, code=code)
 

@@ -54,7 +54,7 @@ def shape_of(tensor: Variable) -> tuple[int, ...]:
         return tensor.type.shape
     with BUILDING:
         graph = FunctionGraph(outputs=[tensor], features=[ShapeFeature()], clone=True)
-        lengths = list(graph.shape_feature.shape_of[graph.outputs[0]])
+        lengths = list(graph.shape_feature.shape_tuple(graph.outputs[0]))
     return tuple(map(int, Interpreted([], lengths)()))
 
 

@@ -12,7 +12,7 @@ import pytensor.tensor as pt
 import xarray as xr
 from pytensor.graph import Variable
 
-from pymc_mogp.backends.evaluate import At
+from pymc_mogp.backends.evaluate import At, is_constant
 from pymc_mogp.backends.interpret import BUILDING
 from pymc_mogp.backends.progress import track
 from pymc_mogp.models import mixture
@@ -58,6 +58,11 @@ class _Conditional(Law):
         self.trailing, self.graphs = query.form.shape(0)[1:], [*query.graphs, X]
 
     def log_density(self, value: Variable, bind: Bind) -> Variable:
+        if not is_constant(bind(self.X)):
+            raise ValueError(
+                "A conditional on `pm.Data` has no log density. If it were sampled, later predictions would copy it "
+                "from the trace and ignore new inputs. Call `conditional` after `pm.sample`, or give it an array."
+            )
         mean, covariance, prior = self.query.symbolic_moments(bind(self.X), bind)
         jitter = _JITTER * prior + 1e-300 if self.jitter is None else pt.full_like(prior, self.jitter)
         return pm.logp(pm.MvNormal.dist(mean, covariance + pt.diag(jitter)), value.ravel())
@@ -128,7 +133,7 @@ class Predictive(ABC):
         pred_noise : bool
             Add fresh observation noise.
         component : int, optional
-            Only this kernel's part, without the mean.
+            Only this kernel's part, without the level or mean.
         jitter : float, optional
             A variance to add to each value. Draws need none.
         **kwargs

@@ -1,7 +1,7 @@
 """Integrating out the coefficients of the linear terms, inside the compiled log densities.
 
-With coefficients ``β ~ N(0, P)`` and the design ``H``, the covariance of the values is ``C + H P Hᵀ`` (Rasmussen and
-Williams 2006, section 2.7). A solver treats ``[r, H]`` as ``1 + K`` right-hand sides, and their Gram matrix under
+With coefficients ``β ~ N(0, P)`` and the design ``H``, the covariance of the values is ``C + H P Hᵀ``.
+A solver treats ``[r, H]`` as ``1 + K`` right-hand sides, and their Gram matrix under
 ``C⁻¹`` gives the posterior ``β ~ N(β̂, T Tᵀ)``. The sides are then *mixed* into ``[r − H β̂, H T]``. With ``α_k`` the
 solutions for those, the gradient in ``C`` is ``(Σ α_k α_kᵀ − C⁻¹) / 2``, which the solver contracts as for one.
 """

@@ -1,8 +1,9 @@
 """One kernel of a product, tied to the columns that it reads."""
 
+import copy
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,26 @@ def subkernels(kernel: Any) -> Iterator[cov.BaseCovariance]:
         for value in vars(kernel).values():
             for part in value if isinstance(value, list | tuple) else [value]:
                 yield from subkernels(part)
+
+
+def _square_distance(ls: Any, X: Variable, Xs: Variable | None = None) -> Variable:
+    return pt.square((X[:, None] - (X if Xs is None else Xs)[None]) / ls).sum(axis=-1)
+
+
+def _precise(kernel: Any) -> Any:
+    """Return a copy of a tree of kernels in which distances are subtracted before they are squared.
+
+    PyMC expands the square, which leaves no digits on inputs far from zero.
+    """
+    if isinstance(kernel, list | tuple) and any(isinstance(part, cov.BaseCovariance) for part in kernel):
+        return [_precise(part) for part in kernel]
+    if not isinstance(kernel, cov.BaseCovariance):
+        return kernel
+    kernel = copy.copy(kernel)
+    vars(kernel).update({name: _precise(value) for name, value in vars(kernel).items()})
+    if inherits(kernel, cov.Stationary, "square_dist") or inherits(kernel, cov.Gibbs, "square_dist"):
+        kernel.square_dist = partial(_square_distance, kernel.ls if isinstance(kernel, cov.Stationary) else 1.0)
+    return kernel
 
 
 def _is_stationary(kernel: Any) -> bool:
@@ -108,7 +129,7 @@ class Factor:
 
     def between(self, A: Variable, B: Variable | None) -> Variable:
         """Call the kernel on inputs or rows, ``(a, b)``."""
-        return as_float(self.kernel(self._declared(A), None if B is None else self._declared(B)))
+        return as_float(_precise(self.kernel)(self._declared(A), None if B is None else self._declared(B)))
 
     def of_pairs(self, X: Variable, first: Variable, second: Variable) -> Variable:
         """Call the kernel on the pairs ``X[first], X[second]``."""

@@ -87,7 +87,7 @@ class FitResult:
         prob : float
             The mass between `lower` and `upper`, with equal tails.
         component : int, optional
-            Only this term, without mean or noise, and on the log scale with ``transform="log"``.
+            Only this term, without level or noise, and on the log scale with ``transform="log"``.
         draws : int or None
             How many posterior draws to average over; None for all.
         progressbar : bool, optional

@@ -122,7 +122,7 @@ def plot_components(
 ) -> np.ndarray:
     """Draw a panel for each output, with each component's part of it and a band.
 
-    The parts add up to the output less its mean, on the log scale after ``transform="log"``. The arguments and
+    The parts add up to the output less its level or mean, on the log scale after ``transform="log"``. The arguments and
     the result are as for `plot_outputs`.
     """
     posterior = canvas.read_source(source, idata)
