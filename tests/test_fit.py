@@ -132,7 +132,8 @@ def test_new_inputs_in_any_container(result):
     unnamed = pd.DataFrame(index=pd.DatetimeIndex(NEW.date.to_numpy()))
     for new in [NEW.date, list(NEW.date), NEW.date.to_numpy(), unnamed.index, unnamed, {"date": NEW.date}]:
         np.testing.assert_array_equal(result.predict(new)["mean"], expected)
-    assert_close(result.predict(NEW.date.iloc[0])["mean"], expected[:1])
+    for one in (NEW.date.iloc[0], NEW.assign(other=1.0).iloc[0]):
+        assert_close(result.predict(one)["mean"], expected[:1])
     assert_close(result.predict()["mean"], result.predict(FRAME)["mean"].to_numpy())
 
 
@@ -259,8 +260,9 @@ def test_new_inputs_are_matched_by_name(field, make):
 def test_a_new_table_whose_index_only_counts_is_not_read_as_inputs():
     frame = FRAME[["a", "b"]].set_axis(np.arange(60) / 2)
     result = quick(frame, None)
-    with pytest.raises(ValueError, match=r"fitted on an index.*frame\['t'\]"):
-        result.predict(pd.DataFrame({"t": [7, 8]}))
+    for new in ({"t": [7, 8]}, {"t": [7, 8], "a": np.nan, "b": np.nan}, {"a": [7, 8]}):
+        with pytest.raises(ValueError, match=rf"fitted on an index.*frame\['{next(iter(new))}'\]"):
+            result.predict(pd.DataFrame(new))
     expected = result.predict([7, 8])["mean"].to_numpy()
     for new in (pd.DataFrame(index=[7, 8]), pd.DataFrame({"index": [7, 8]}), frame.loc[[7, 8]].assign(note=1)):
         np.testing.assert_array_equal(result.predict(new)["mean"], expected)

@@ -69,7 +69,7 @@ def test_wide_tables(case):
         LONG.assign(metal=pd.Categorical(LONG.metal, ["unused", "b", "a"])),
         LONG.astype({"metal": object, "ppm": "Float64"}),
         LONG.set_index(["date", "metal"]),
-        LONG.assign(metal=["a", " a", "a", "\xa0a ", "b\t", " b ", "b ", "\uff42"]),
+        LONG.assign(metal=["a", " a", "a", "\xa0a ", "b\t", " b ", "b ", "b"]),
         pd.concat([LONG, pd.DataFrame({"date": DAYS[:2], "metal": ["c", None]})]),
     ],
 )
@@ -84,6 +84,11 @@ def test_two_unicode_forms_of_a_label_are_one_output():
     np.testing.assert_array_equal(table.rows, ROWS)
     assert table.schema.labels == ("\xe9", "\xe9²")
     assert table.schema.output_index(pd.DataFrame({"metal": ["e\u0301² ", " \xe9"]})).tolist() == [1, 0]
+
+
+def test_labels_that_only_read_the_same_are_one_output_and_are_named():
+    with pytest.warns(UserWarning, match="both 'CO2' and 'CO₂', which count as one output"):
+        np.testing.assert_array_equal(read(LONG.assign(metal=["CO₂", "CO2"] * 2 + ["b"] * 4), **AS_LONG).rows, ROWS)
 
 
 def test_labels_that_differ_in_case_stay_apart_and_are_named():

@@ -113,6 +113,15 @@ def test_a_learned_offset_that_makes_no_covariance_has_no_density(solver):
     assert likelihood(model)(-1.0) == -np.inf < likelihood(model)(0.0)
 
 
+@pytest.mark.parametrize("noise", [0.0, 1e-7])
+def test_a_polynomial_interpolates_few_values_without_noise(noise):
+    X, values = INPUTS[-9:] * [0.3, 1], np.nan_to_num(Y[-9:])
+    with pm.Model():
+        gp = ICM(cov.Polynomial(2, 0.5, 3, 1.0), 2, B=B, means=0)
+        gp.marginal_likelihood("y", X, values, noise)
+    assert_close(gp.predict(X)[0], values, 1e-6)
+
+
 def short_record_coverage(seeds, **arguments):
     """The share of a second output's 130 hidden values in their 90% intervals, given only its last 20."""
     inside = []

@@ -241,7 +241,7 @@ def test_new_data_give_the_results_of_a_fresh_model(solver):
 )
 def test_large_containers_are_read_once_and_again_after_any_change(mode, monkeypatch):
     rng, own, solver = np.random.default_rng(0), cov.ExpQuad(1, 0.2), Hilbert(30, box=(-1, 2))
-    x, y = rng.uniform(size=5000), rng.normal(size=(5000, 2))
+    x, y = rng.uniform(size=20_000), rng.normal(size=(20_000, 2))
     with pm.Model() as model:
         ICM(own, 2, B=B, means=0.0, solver=solver).marginal_likelihood("y", pm.Data("x", x), pm.Data("Y", y), NOISE)
     density, compared, compare = likelihood(model, mode), [], Memo.__call__

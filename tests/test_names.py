@@ -82,6 +82,36 @@ def test_parameters(make, labels):
     assert_expected(gp)
 
 
+def test_counted_outputs_follow_the_dims_of_y_and_of_a_part_of_a_sum():
+    with pm.Model():
+        gp = ICM(K, 3, B=B.loc[OTHER, OTHER].to_numpy(), means=MEANS[OTHER].to_numpy())
+        gp.marginal_likelihood("y", X, container(Y[OTHER]), SD, noise_cov=NOISE_COV, yerr=YERR)
+    assert_close(likelihood(gp.model)(), EXPECTED.logp(), 1e-12)
+    with pm.Model():
+        gp = ICM(K, 3, B=np.zeros((3, 3))) + ICM(K, 3, B=container(B.loc[OTHER, OTHER]), means=container(MEANS[OTHER]))
+        gp.marginal_likelihood("y", X, Y, SD, noise_cov=NOISE_COV, yerr=YERR)
+    assert_expected(gp)
+
+
+def test_dims_carry_over_to_slices_and_past_an_axis_of_kernels():
+    kappa = pd.DataFrame([[0.1, 0.2, 0.3], [0.0, 0.0, 0.0]], columns=LABELS)
+    with pm.Model():
+        gp = LCM([K, K], LABELS, W=[container(MEANS[OTHER])[:, None], np.zeros((3, 1))], kappa=container(kappa[OTHER]))
+        gp.marginal_likelihood("y", X[:5], container(Y[OTHER].T).T[:5], 0.3)
+    with pm.Model():
+        plain = ICM(K, 3, W=MEANS.to_numpy(), kappa=[0.1, 0.2, 0.3])
+        plain.marginal_likelihood("y", X[:5], Y.to_numpy()[:5], 0.3)
+    assert_close(likelihood(gp.model)(), likelihood(plain.model)(), 1e-12)
+
+
+def test_an_array_without_coordinates_goes_by_position():
+    with pm.Model():
+        gp = ICM(K, [2, 0, 1], B=B.to_numpy(), means=xr.DataArray(MEANS.to_numpy()))
+        noise = {"noise_cov": NOISE_COV.to_numpy(), "yerr": YERR.to_numpy()}
+        gp.marginal_likelihood("y", X, xr.DataArray(Y.to_numpy()), SD.to_numpy(), **noise)
+    assert_close(likelihood(gp.model)(), EXPECTED.logp(), 1e-12)
+
+
 def test_dicts():
     with pm.Model():
         gp = ICM(K, LABELS, B=B, means={label: pm.gp.mean.Constant(MEANS[label]) for label in OTHER})

@@ -6,6 +6,7 @@ import pymc as pm
 import pytest
 import xarray as xr
 from pymc.gp import cov
+from pytensor.ifelse import ifelse
 
 from pymc_mogp import ICM, plot_outputs
 from tests.reference import INTERPRETED, assert_close, random_covariance
@@ -57,7 +58,9 @@ def test_labels_that_cannot_be_matched():
 
 def test_a_point_with_labels():
     gp, point = build(B=B)[1], {"ell": 1.0, "y_noise": pd.Series([0.1, 0.2, 0.3], list("cab"))}
-    assert_close(gp.predict(NEW, point)[0], gp.predict(NEW, point | {"y_noise": [0.2, 0.3, 0.1]})[0])
+    expected = gp.predict(NEW, point | {"y_noise": [0.2, 0.3, 0.1]})[0]
+    assert_close(gp.predict(NEW, point)[0], expected)
+    assert_close(gp.predict(NEW, {"ell": 1.0, "y_noise_log__": np.log(point["y_noise"])})[0], expected)
 
 
 @pytest.mark.parametrize("shared", [True, False])
@@ -94,3 +97,35 @@ def test_a_trace_stays_good_after_set_data():
     before = predict(gp, idata)
     pm.set_data({"Y": -Y.to_numpy()}, model)
     assert_close(predict(gp, idata)["mean"], -before["mean"].to_numpy())
+
+
+@pytest.mark.parametrize("name", ["x", "Y", "B", "sd"])
+def test_a_trace_in_which_do_has_replaced_a_container_is_refused(name):
+    given = {"x": x, "Y": Y.to_numpy() + 101325, "B": B, "sd": np.ones(3)}
+    with pm.Model() as model:
+        data = {key: pm.Data(key, value) for key, value in given.items()}
+        gp = ICM(cov.Matern32(1, pm.Gamma("ell", 4, 2)), 3, B=data["B"])
+        gp.marginal_likelihood("y", data["x"], data["Y"], data["sd"])
+    idata = sampled(pm.do(model, {name: given[name] + 0.5}))
+    with pytest.raises(ValueError, match=r"other values of .*pm\.do"):
+        predict(gp, idata)
+    pm.set_data({name: given[name] + 0.5}, model)
+    xr.testing.assert_identical(predict(gp, idata), predict(gp, sampled(model)))
+
+
+def test_a_dict_of_labelled_draws_and_a_mean_over_draws():
+    (model, gp), other = build(), build("cba")[1]
+    posterior = sampled(model).posterior.to_dataset()
+    point = dict(posterior.isel(chain=0, draw=0).data_vars)
+    assert_close(other.predict(NEW, point)[0][:, ::-1], gp.predict(NEW, point)[0])
+    mean = {name: values.to_numpy() for name, values in posterior.mean(["chain", "draw"]).items()}
+    assert_close(predict(gp, posterior.mean("draw"))["mean"], gp.predict(NEW, mean)[0])
+
+
+def test_a_hyperparameter_may_branch():
+    gp = build(B=B)[1]
+    with pm.Model():
+        a = pm.Flat("a")
+        branching = ICM(cov.Matern32(1, ifelse(a > 1, a, 2 * a)), 3, B=B)
+        branching.marginal_likelihood("z", x, Y, 0.3)
+    assert_close(branching.predict(NEW, {"a": 0.4})[0], gp.predict(NEW, {"ell": 0.8, "y_noise": [0.3] * 3})[0], 1e-6)

@@ -33,6 +33,12 @@ class Memo[T]:
         return last[1]
 
 
+def _sample(array: np.ndarray) -> bytes:
+    """Return all of a small array, and some hundreds of the entries of a large one."""
+    plain = np.asarray(array)
+    return (plain if plain.size <= 2**15 else plain.flat[:: plain.size // 256]).tobytes()
+
+
 class _Derived:
     """``function(*tensors)``, as a routine of the `sources` that `tensors` are made of.
 
@@ -54,9 +60,7 @@ class _Derived:
         return vars(self) | {"last": None}
 
     def __call__(self, *arrays: np.ndarray) -> list[np.ndarray]:
-        stamp = [
-            (a.ctypes.data, a.shape, a.strides, np.asarray(a).flat[:: 1 + a.size // 256].tobytes()) for a in arrays
-        ]
+        stamp = [(a.ctypes.data, a.shape, a.strides, _sample(a)) for a in arrays]
         last, thread = self.last, threading.get_native_id()
         if not self.by_address or last is None or last[0] != stamp or thread not in last[1]:
             results = self.memo(*map(unmasked, arrays))

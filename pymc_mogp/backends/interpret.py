@@ -15,6 +15,7 @@ from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.rewriting import inline_ofg_node
 from pytensor.graph import Apply, Constant, FunctionGraph, Op, Variable, clone_replace, graph_inputs
 from pytensor.graph.rewriting.basic import MergeOptimizer, SequentialGraphRewriter, in2out, node_rewriter
+from pytensor.ifelse import IfElse
 from pytensor.scalar import Cast, Clip, Identity, Second, Softplus
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 
@@ -82,6 +83,12 @@ def fill_masks(graphs: Iterable[Variable]) -> None:
             data.set_value(unmasked(value), borrow=True)
 
 
+def _through_thunk(node: Apply, inputs: Sequence[Any], storage: list[list[Any]]) -> None:
+    """``perform``, for ``ifelse``, which has only a thunk."""
+    cells = dict(zip([*node.inputs, *node.outputs], [*([value] for value in inputs), *storage], strict=True))
+    node.op.make_thunk(node, cells, {variable: [variable in node.inputs] for variable in cells}, [], "py")()
+
+
 class Interpreted:
     """An uncompiled function of `inputs`, which may be any variables in the graph of `outputs`.
 
@@ -109,7 +116,8 @@ class Interpreted:
         for node in nodes:
             node.op.prepare_node(node, None, None, "py")
             spent = [slots[variable] for variable in node.inputs if last_use[variable] is node]
-            self.steps.append((node, [slots[v] for v in node.inputs], [slots[v] for v in node.outputs], spent))
+            perform = _through_thunk if isinstance(node.op, IfElse) else node.op.perform
+            self.steps.append((perform, node, [slots[v] for v in node.inputs], [slots[v] for v in node.outputs], spent))
 
     def __reduce__(self) -> tuple:
         return Interpreted, (self.inputs, self.outputs if self.listed else self.outputs[0], self.trust_input)
@@ -121,9 +129,9 @@ class Interpreted:
             values[k] = argument if self.trust_input else variable.type.filter(argument)
         for k, data in enumerate(self.shared, len(arguments)):
             values[k] = unmasked(data.get_value(borrow=True))
-        for node, read, written, spent in self.steps:
+        for perform, node, read, written, spent in self.steps:
             storage: list[list[Any]] = [[None] for _ in written]
-            node.op.perform(node, [values[k] for k in read], storage)
+            perform(node, [values[k] for k in read], storage)
             for k, [value] in zip(written, storage, strict=True):
                 values[k] = value
             for k in spent:

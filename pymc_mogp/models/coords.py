@@ -68,7 +68,7 @@ def in_order(value: Any, labels: tuple, name: str) -> Any:
         order = match(value.nodes, labels, f"nodes of `{name}`")
         return value if order is None else value.B[order][:, order]
     value, square = as_pandas(value), name in ("B", "noise_cov")
-    first = 1 if isinstance(value, Variable) and value.ndim == 3 else 0  # one matrix for each kernel
+    first = int(getattr(value, "ndim", 0) > (2 if square or name == "W" else 1))  # a first axis may list the kernels
     sizes = {axis: len(names_of(value, axis) or ()) for axis in range(first, first + 1 + square)}
     if square and is_count(labels) and set(names_of(value, first) or ()) == set(names_of(value, first + 1) or [None]):
         labels = names_of(value, first)  # type: ignore[assignment]  # its columns must still follow its rows

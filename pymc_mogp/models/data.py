@@ -75,6 +75,8 @@ class Data:
 
     form: Form
     labels: tuple
+    order: tuple
+    """What other arguments are matched to: `labels` or, if those only count, the names of a dim of `y`."""
     X: Variable
     y: Variable
     yerr: Variable | None
@@ -127,17 +129,20 @@ def _form(declared: Declared, X: Any, outputs: int, wide: bool) -> Form:
 
 def by_label(values: Any, labels: tuple, name: str) -> Any:
     """Put the columns of wide values in the order of `labels`."""
-    transposable, values = isinstance(values, xr.DataArray), as_pandas(values)
-    if transposable and values.ndim == 2 and not is_count(labels) and set(values.index) == set(labels):
-        values = values.T
+    if isinstance(values, xr.DataArray) and values.ndim == 2:
+        if not is_count(labels) and set(values.indexes.get(values.dims[0], ())) == set(labels):
+            values = values.T
+        values = values if values.dims[1] in values.indexes else values.to_numpy()
+    values = as_pandas(values)
     return by_name(values, {1: labels}, name) if len(names_of(values, 1) or ()) == len(labels) > 1 else values
 
 
 def _by_row(values: Any, X: Any, name: str) -> Any:
     """Put pandas rows in the order of those of `X`, if the two have one index in two orders and neither just counts."""
-    if not all(isinstance(part, pd.Series | pd.DataFrame) for part in (values, X)) or values.index.equals(X.index):
+    index = X.index if isinstance(X, pd.Series | pd.DataFrame) else X
+    if not (isinstance(values, pd.Series | pd.DataFrame) and isinstance(index, pd.Index)) or values.index.equals(index):
         return values
-    rows, wanted = tuple(values.index), tuple(X.index)
+    rows, wanted = tuple(values.index), tuple(index)
     shuffled = len(rows) == len(wanted) == len({*rows}) and {*rows} == {*wanted}
     return by_name(values, {0: wanted}, name) if shuffled and not (is_count(rows) or is_count(wanted)) else values
 
@@ -148,10 +153,11 @@ def read_observed(declared: Declared, labels: tuple, X: Any, y: Any, yerr: Any) 
         raise TypeError("`marginal_likelihood` needs the values `y`.")
     p, X = len(labels), as_pandas(X)
     y = _by_row(by_label(y, labels, "y"), X, "y")
-    table = isinstance(y, pd.DataFrame)
+    table, names = isinstance(y, pd.DataFrame), names_of(y, 1) or ()
     if table and y.shape[1] == p and is_count(labels):
         labels = read_labels(y.columns)
-    yerr = _by_row(by_label(yerr, labels, "yerr"), X, "yerr")
+    order = names if is_count(labels) and len(names) == p else labels
+    yerr = _by_row(by_label(yerr, order, "yerr"), y if isinstance(y, pd.Series | pd.DataFrame) else X, "yerr")
     symbolic, (tensor, value) = isinstance(y, Variable), as_data(y, "y")
     if value.ndim not in (1, 2) or (value.ndim == 2 and value.shape[1] not in (1, p)):
         raise ValueError(f"`y` must have shape (N,), or (n, {p}) with one column an output, not {value.shape}.")
@@ -161,7 +167,7 @@ def read_observed(declared: Declared, labels: tuple, X: Any, y: Any, yerr: Any) 
     form = _form(declared, X, p, wide)
     inputs, matrix = form.read(X, "X")
     errors, known = (None, None) if yerr is None else as_data(yerr, "yerr")
-    return Data(form, labels, inputs, tensor, errors, arrange(form, "X", matrix, value, known))
+    return Data(form, labels, order, inputs, tensor, errors, arrange(form, "X", matrix, value, known))
 
 
 def read_latent(declared: Declared, labels: tuple, X: Any, axes: int | None) -> Data:
@@ -174,4 +180,4 @@ def read_latent(declared: Declared, labels: tuple, X: Any, axes: int | None) -> 
     if wide and not axes and width > 1 and set(np.unique(matrix[:, declared.index_column])) == set(range(p)):
         error = reads_index(declared.kernels[0], replace(form, columns=width - 1))
         raise ValueError(f"{error} If that column really is an input, pass shape={form.shape(len(matrix))}.")
-    return Data(form, labels, inputs, pt.zeros(form.shape(inputs.shape[0])), None, arrange(form, "X", matrix))
+    return Data(form, labels, labels, inputs, pt.zeros(form.shape(inputs.shape[0])), None, arrange(form, "X", matrix))

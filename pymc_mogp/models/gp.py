@@ -103,7 +103,10 @@ class MultiOutputGP(Approximated):
         if not isinstance(other, MultiOutputGP):
             return NotImplemented
         a, b = self._declared, other._declared
-        ours, theirs = settle_labels(self.labels, other.labels), settle_labels(other.labels, self.labels)
+        ours, theirs = (
+            first if is_count(second) else settle_labels(first, second)
+            for first, second in [(self.labels, other.labels), (other.labels, self.labels)]
+        )
         labels = theirs if is_count(ours) else ours
         if self.num_outputs != other.num_outputs or not (is_count(theirs) or theirs == labels):
             raise ValueError(f"Only GPs over the same outputs add, not {list(self.labels)} and {list(other.labels)}.")
@@ -163,7 +166,7 @@ class MultiOutputGP(Approximated):
             mean, units = self._mean_and_units(data)
             reader = Reader(data.form, units)
             stated = read_noise(
-                in_order(noise, data.labels, "noise"), in_order(noise_cov, data.labels, "noise_cov"), reader
+                in_order(noise, data.order, "noise"), in_order(noise_cov, data.order, "noise_cov"), reader
             )
             terms = reader.components(self._declared.components)
             if all(part is None for part in self._means):
@@ -176,7 +179,7 @@ class MultiOutputGP(Approximated):
                 variable = register(name, process, data.y, **kwargs)
             else:
                 variable = pm.Potential(name, process.log_density(data.y, lambda graph: graph))
-        self.model, self.labels, self._process, self._name = model, data.labels, process, variable.name
+        self._keep(model, name, process)
         return variable
 
     def prior(self, name: str, X: Any, *, jitter: float = 1e-8, **kwargs: Any) -> Variable:
@@ -207,9 +210,9 @@ class MultiOutputGP(Approximated):
             mean = Mean([part for part in self._means if part is not None], data.form)
             terms = Reader(data.form, Units.standard(data.labels)).components(self._declared.components)
             request = self._settle(self._request, System(terms, self.num_outputs, data.centre), data)
-            self._process, self._latent = add_latent(name, data, mean, terms, float(jitter), request, dims)
-        self.model, self.labels, self._name = model, data.labels, model.name_for(name)
-        return self._process.data.y
+            process, self._latent = add_latent(name, data, mean, terms, float(jitter), request, dims)
+        self._keep(model, name, process)
+        return process.data.y
 
     def query(self, pred_noise: bool, component: int | None) -> Query:
         count = self.num_components

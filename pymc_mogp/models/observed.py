@@ -1,7 +1,8 @@
 """What every model that holds data shares."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ import xarray as xr
 from pytensor.graph import Variable
 
 from pymc_mogp.backends.evaluate import roots
-from pymc_mogp.backends.interpret import Interpreted
+from pymc_mogp.backends.interpret import Interpreted, unmasked
 from pymc_mogp.models.coords import declared_outputs, read_labels, settle_labels
 from pymc_mogp.models.leave_out import LeaveOut
 from pymc_mogp.models.noise import check_jitter
@@ -29,6 +30,8 @@ class Observed(Predictive):
     """The name of the variable that holds the data."""
     _latent: Any = None
     """Set if that variable is the function itself."""
+    _first: Mapping[Variable, np.ndarray] = MappingProxyType({})
+    """The array that each ``pm.Data`` held when the data were given."""
 
     @property
     def num_outputs(self) -> int:
@@ -66,24 +69,38 @@ class Observed(Predictive):
         return idata
 
     def draws(self, graphs: Sequence[Variable], idata: Any) -> Draws:
-        """Return the draws in `idata`, unless it was sampled with other values in place of this model's."""
+        """Return the draws in `idata`, unless it was sampled with other data than the model has ever held.
+
+        Data that ``pm.set_data`` has replaced may differ: the trace's hyperparameters then apply to the new ones.
+        """
         draws = super().draws(graphs, idata)
         observed, constants = group(idata, "observed_data"), group(idata, "constant_data")
-        if self._name not in observed or self._latent:
-            return draws
-        containers = roots([self.process.data.y])
-        if all(data.name in constants for data in containers):  # or else the trace has observed the container itself
-            ours = Interpreted(containers, self.process.data.y)(
-                *(constants[data.name].to_numpy() for data in containers)
-            )
-            arrange = np.sort if draws.reordered else np.asarray
-            if not agree(arrange(observed[self._name].to_numpy().ravel()), arrange(ours.ravel())):
+        unset = {data: first for data, first in self._first.items() if data.get_value(borrow=True) is first}
+        pairs = {data.name: (first, constants[data.name]) for data, first in unset.items() if data.name in constants}
+        if self._name in observed and not self._latent:
+            y, containers = self.process.data.y, roots([self.process.data.y])
+            if all(data.name in constants or data in unset for data in containers):
+                then = [
+                    constants[data.name].to_numpy() if data.name in constants else unset[data] for data in containers
+                ]
+                pairs[self._name] = Interpreted(containers, y)(*map(unmasked, then)), observed[self._name]
+        for name, pair in pairs.items():
+            ours, theirs = (np.ravel(unmasked(np.asanyarray(values))).astype(float) for values in pair)
+            if draws.reordered:
+                ours, theirs = np.sort(ours), np.sort(theirs)
+            if not agree(ours, theirs, 1e-12):
                 raise ValueError(
-                    f"The trace was sampled with other values of `{self._name}` than this GP holds, as after "
-                    "`pm.observe`. Make a GP with those values. To use only the trace's hyperparameters, pass "
+                    f"The trace was sampled with other values of `{name}` than this GP holds, as after `pm.observe` or "
+                    "`pm.do`. Make a GP with those values. To use only the trace's hyperparameters, pass "
                     "`idata.posterior`."
                 )
         return draws
+
+    def _keep(self, model: pm.Model, name: str, process: Any) -> None:
+        """Remember the data that `model` has accepted as the variable `name`."""
+        self.model, self.labels, self._name, self._process = model, process.data.labels, model.name_for(name), process
+        containers = set(roots([*process.graphs, process.data.y])).intersection(model.root.data_vars)
+        self._first = {data: data.get_value(borrow=True) for data in containers}
 
     @contextmanager
     def _adding(self, name: str, jitter: float = 0.0, others: Sequence[pm.Model] = ()) -> Iterator[pm.Model]:

@@ -99,6 +99,10 @@ class Predictive(ABC):
 
     def _at(self, graphs: Sequence[Variable], point: Any) -> At:
         """Read a dict, or a trace of one draw."""
+        if isinstance(point, dict) and any(isinstance(value, xr.DataArray) for value in point.values()):
+            loose = {name: value for name, value in point.items() if not isinstance(value, xr.DataArray)}
+            named = {name: ([f"{name}_dim_{k}" for k in range(np.ndim(x))], x) for name, x in loose.items()}
+            point = xr.Dataset(point | named)  # as labelled as a trace, and read like one
         if not isinstance(point, xr.DataTree | xr.Dataset):
             return at_point(graphs, point, self.model)
         if len(draws := self.draws(graphs, point)) > 1:

@@ -1,6 +1,7 @@
 """A GP tied to its training data."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ from pymc_mogp.models.variables import Bind, Law
 from pymc_mogp.solvers.base import Solver, draw_noise
 from pymc_mogp.solvers.choice import Request, choose
 from pymc_mogp.structure.layout import Layout
+from pymc_mogp.structure.linear import LEVELS, MOST_COEFFICIENTS
 from pymc_mogp.structure.matrices import log_indicator
 from pymc_mogp.structure.points import arrange
 from pymc_mogp.structure.system import System, covariance
@@ -50,7 +52,12 @@ class Process(Law):
         self.form, self.X, self.trailing = data.form, data.X, data.form.shape(0)[1:]
         self.jitter, variances = jitter, jitter + (0.0 if noise.variances is None else noise.variances)
         everything, known = [*terms, *noise.terms], data.yerr is not None
-        self.system = System(everything, self.form.outputs, data.centre, variances, noise.covariance, known)
+        build = partial(System, everything, self.form.outputs, data.centre, variances, noise.covariance, known)
+        self.system = system = build()
+        # On few values a polynomial can be what gives the covariance its rank, so it may not be taken out.
+        if request in ("auto", "dense") and system.linear.components - {LEVELS}:
+            few = 2 * (MOST_COEFFICIENTS if system.noise_is_singular and not known else system.linear.size)
+            self.system = build(polynomials=len(data.points) > few)
         row, groups = (
             pt.constant(np.zeros((1, self.form.columns + 1))),
             self.system.kernels + self.system.uneven_white,

@@ -35,7 +35,8 @@ def at_point(graphs: Sequence[Variable], point: Mapping[Any, Any] | None, model:
                 [graph] = model.replace_rvs_by_values([variable])
             needed = [value for value in roots([graph]) if value in model.values_to_rvs]
             if needed and all(value.name in given for value in needed):
-                given[variable.name] = Interpreted(needed, graph)(*(given[value.name] for value in needed))
+                own = (_by_labels(model.values_to_rvs[value], given[value.name], model) for value in needed)
+                given[variable.name] = Interpreted(needed, graph)(*own)
     _require([v.name for v in evaluator.inputs if v.name not in given], "`point`")
     values = [_by_labels(v, given[v.name], model) for v in evaluator.inputs]
     return At(evaluator, [_checked(v, value, "`point`") for v, value in zip(evaluator.inputs, values, strict=True)])
@@ -63,11 +64,11 @@ def group(idata: Any, name: str) -> xr.Dataset:
     return idata.to_dataset() if isinstance(idata, xr.DataTree) else idata
 
 
-def agree(first: np.ndarray, second: np.ndarray) -> bool:
-    """Say whether two arrays are equal, but for the rounding of single precision."""
-    return first.shape == second.shape and np.allclose(
-        first, second, 1e-4, 1e-6 * np.abs(np.nan_to_num(second)).max(initial=0), equal_nan=True
-    )
+def agree(first: np.ndarray, second: np.ndarray, tolerance: float) -> bool:
+    """Say whether two arrays are equal, but for a relative `tolerance` and a millionth of their range."""
+    known = second[np.isfinite(second)].astype(float)
+    span = np.ptp(known) if known.size else 0.0
+    return first.shape == second.shape and np.allclose(first, second, tolerance, 1e-6 * span, equal_nan=True)
 
 
 class Draws:
@@ -97,8 +98,9 @@ class Draws:
         """The lengths of the axes that the trace lists in another order."""
         for variable in inputs if self.reordered else ():
             self._require_labels(variable)
-        for variable in set(ancestors(graphs, inputs)).intersection(derived) - taken if self.dims else ():
-            if not agree(self[0].value(variable), self._read(variable, stored[variable.name])[0]):
+        single = {"draw", "sample"}.isdisjoint(self.dims)  # or averaged, which no deterministic follows
+        for variable in () if single else set(ancestors(graphs, inputs)).intersection(derived) - taken:
+            if not agree(self[0].value(variable), self._read(variable, stored[variable.name])[0], 1e-4):
                 raise ValueError(
                     f"`{variable.name}` in the trace is not what this model makes of the trace's other variables. The "
                     f"trace is of another model, as from `pm.do`, or was edited. Drop that variable to recompute it."

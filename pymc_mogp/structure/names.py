@@ -10,7 +10,8 @@ import pandas as pd
 import pymc as pm
 import xarray as xr
 from pytensor.graph import Variable
-from pytensor.tensor.elemwise import Elemwise
+from pytensor.tensor.elemwise import DimShuffle, Elemwise
+from pytensor.tensor.subtensor import Subtensor
 
 
 def is_count(names: Sequence) -> bool:
@@ -47,7 +48,7 @@ def match(names: Sequence | None, wanted: Sequence, what: str, known: str = "the
 def as_pandas(value: Any) -> Any:
     """Return any kind of table or labelled array as pandas holds it, and anything else as it is."""
     if isinstance(value, xr.DataArray) and value.ndim in (1, 2):
-        return value.to_pandas()
+        return value.to_pandas() if value.indexes else value.to_numpy()
     if isinstance(value, xr.Dataset):
         return value.to_dataframe()
     if isinstance(value, np.ndarray | np.void) and value.dtype.names:
@@ -59,7 +60,10 @@ def as_pandas(value: Any) -> Any:
 
 
 def names_of(value: Any, axis: int) -> tuple | None:
-    """Return the names along an axis of `value`, as `as_pandas` returns it. A tensor has those of its dims."""
+    """Return the names along an axis of `value`, as `as_pandas` returns it. A tensor has those of its dims.
+
+    They carry over through arithmetic, transposing, and indexing along other axes.
+    """
     if isinstance(value, Mapping):
         return None if axis else tuple(value)
     if isinstance(value, Variable):
@@ -75,8 +79,14 @@ def _coordinate(tensor: Variable, axis: int) -> tuple | None:
         return None
     if model.root.named_vars.get(tensor.name) is tensor and (dims := model.root.named_vars_to_dims.get(tensor.name)):
         return model.coords.get(dims[axis]) if axis < len(dims) else None
-    parts = tensor.owner.inputs if tensor.owner and isinstance(tensor.owner.op, Elemwise) else []
-    return next(filter(None, (_coordinate(part, axis) for part in parts)), None)
+    op, parts = (tensor.owner.op, tensor.owner.inputs) if tensor.owner else (None, [])
+    if isinstance(op, DimShuffle):
+        return _coordinate(parts[0], op.new_order[axis])
+    if isinstance(op, Subtensor):
+        index = [*op.idx_list, *[slice(None)] * (parts[0].ndim - len(op.idx_list))]
+        source = [k for k, entry in enumerate(index) if isinstance(entry, slice)][axis]
+        return _coordinate(parts[0], source) if index[source] == slice(None) else None
+    return next(filter(None, (_coordinate(part, axis) for part in parts)), None) if isinstance(op, Elemwise) else None
 
 
 def by_name(value: Any, wanted: Mapping[int, Sequence], name: str, known: str = "the outputs") -> Any:

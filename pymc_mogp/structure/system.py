@@ -138,6 +138,8 @@ class System:
         Correlated noise.
     known_errors : bool
         Whether the data bring a further variance for each value.
+    polynomials : bool
+        Whether the user's polynomial kernels count as linear terms, as the levels always do.
     """
 
     def __init__(
@@ -148,10 +150,11 @@ class System:
         variances: Variable | None = None,
         noise_cov: Variable | None = None,
         known_errors: bool = False,
+        polynomials: bool = True,
     ) -> None:
         self.terms, self.outputs, self.noise_cov = list(terms), outputs, noise_cov
         self.components = frozenset(term.component for term in terms)
-        self.linear = LinearTerms(terms, outputs, origin)
+        self.linear = LinearTerms([t for t in terms if polynomials or t.component == LEVELS], outputs, origin)
         smooth = [t for t in terms if not t.white and t not in self.linear.terms]
         if self.linear.terms and not smooth:  # a regression alone: the solvers get a process that is always zero
             smooth = [Term(pt.constant(0.0, dtype="float64"), component=LEVELS)]

@@ -67,7 +67,8 @@ def typed(values: pd.Series) -> pd.Series:
         refuse(
             zoned != zoned[0], present, f"row {as_label(present.index[0])!r} has {'a' if zoned[0] else 'no'} time zone"
         )
-        return pd.to_datetime(values, utc=bool(zoned[0]))
+        unit = "ns" if kind == "datetime64" or any(getattr(value, "nanosecond", 0) for value in present) else "us"
+        return values.astype(f"datetime64[{unit}, UTC]" if zoned[0] else f"datetime64[{unit}]")  # ns begin in 1677
     if kind in ("period", "timedelta", "timedelta64"):
         return typed(pd.Series(pd.array(list(values)), values.index, name=values.name))
     rule = "must hold numbers or dates, not text. Convert it with `pd.to_numeric` or `pd.to_datetime`"

@@ -116,6 +116,7 @@ class FitResult:
         frame = schema.as_frame(schema.table(np.unique(self._table.inputs, axis=0)) if frame is None else frame)
         if not len(frame):
             raise ValueError("The table of new inputs has no rows.")
+        self._table.require_index(frame)
         inputs, coords = schema.inputs(frame), _coordinates(frame, schema)
         values = self._reaching(inputs).summarise(inputs, progressbar=self._shows(progressbar), **arguments)
         return predictions.dataset(

@@ -69,10 +69,17 @@ def _factorize(names: pd.Series) -> tuple[np.ndarray, list[Label]]:
     return codes, [as_label(label) for label in distinct]
 
 
-def _merged(labels: Iterable[Label]) -> tuple[Label, ...]:
+def _warn(message: str) -> None:
+    warnings.warn(message, skip_file_prefixes=(str(Path(__file__).parent),))
+
+
+def _merged(labels: Iterable[Label], by: Label) -> tuple[Label, ...]:
     """Return one label for each set that reads the same, without spaces around it, in order."""
-    tidy = (unicodedata.normalize("NFC", label).strip() if isinstance(label, str) else label for label in labels)
-    return in_order({plain(label): label for label in reversed(in_order(tidy))}.values())
+    kept: dict[str, Label] = {}
+    for label in in_order(unicodedata.normalize("NFC", x).strip() if isinstance(x, str) else x for x in labels):
+        if (other := kept.setdefault(plain(label), label)) != label:  # as with a superscript, they can be told apart
+            _warn(f"Column {by!r} holds both {other!r} and {label!r}, which count as one output. If not, rename one.")
+    return tuple(kept.values())
 
 
 def _check_labels(labels: tuple[Label, ...], roles: Roles) -> None:
@@ -86,10 +93,9 @@ def _check_labels(labels: tuple[Label, ...], roles: Roles) -> None:
     seen: dict[str, Label] = {}
     for label in labels if roles.by is not None else ():
         if (other := seen.setdefault(plain(label).casefold(), label)) != label:
-            warnings.warn(
-                f"Column {roles.by!r} holds both {other!r} and {label!r}, which count as two outputs. If they are one, "
-                "give them the same case.",
-                skip_file_prefixes=(str(Path(__file__).parent),),
+            _warn(
+                f"Column {roles.by!r} holds both {other!r} and {label!r}, which count as two outputs. "
+                "If they are one, rename it."
             )
 
 
@@ -120,7 +126,11 @@ class Schema:
         first = parts[0]
         alike = zip(*(part.axes for part in parts), strict=True)
         axes = tuple(min(same, key=lambda axis: axis.origin or 0) for same in alike)
-        labels = first.labels if first.roles.by is None else _merged(label for part in parts for label in part.labels)
+        labels = (
+            first.labels
+            if first.roles.by is None
+            else _merged((x for part in parts for x in part.labels), first.roles.by)
+        )
         _check_labels(labels, first.roles)
         return replace(first, axes=axes, labels=labels)
 
@@ -162,7 +172,7 @@ class Schema:
     def as_frame(self, new: Any) -> pd.DataFrame:
         """Return new inputs as a table. Only values without any names stand for the input columns in order."""
         names, new = list(self.roles.inputs), as_pandas(new)
-        if isinstance(new, pd.Series) and new.index.is_unique and set(names) <= set(new.index) and len(names) > 1:
+        if isinstance(new, pd.Series) and new.index.dtype.kind == "O" and set(names) <= set(new.index):
             new = new.to_dict()  # one row of a table
         if isinstance(new, Mapping):
             new = pd.DataFrame(new if any(map(pd.api.types.is_list_like, new.values())) else [new])
@@ -174,17 +184,8 @@ class Schema:
                 if new.shape[1] != len(names):
                     raise ValueError(f"New inputs need the columns {names}, but their shape is {new.shape}.")
                 return new.set_axis(names, axis=1)
-        if new.index.names != [None] or len(names) > 1 or names[0] in new:
-            return new
-        if self.axes[0].kind != "number" and isinstance(new.index, _TIMED):
-            return new.rename_axis(names)
-        others = [name for name in map(as_label, new.columns) if name not in (*self.roles.outputs, self.roles.by)]
-        if names == [INDEX] and others and new.index.dtype.kind in "iu" and not set(self.roles.outputs) <= set(new):
-            raise ValueError(
-                f"The model was fitted on an index, but this table's only numbers its rows. If column {others[0]!r} "
-                f"holds the new inputs, pass `frame[{others[0]!r}]`, and else `frame.index`."
-            )
-        return new
+        dated = len(names) == 1 and self.axes[0].kind != "number" and isinstance(new.index, _TIMED)
+        return new.rename_axis(names) if dated and new.index.names == [None] and names[0] not in new else new
 
 
 def sample_rows(rows: np.ndarray, outputs: int) -> np.ndarray:
@@ -225,6 +226,20 @@ class Table:
     def inputs(self) -> np.ndarray:
         """The inputs of each value, ``(N, d)``."""
         return self.rows[:, :-2]
+
+    def require_index(self, new: pd.DataFrame) -> None:
+        """Raise if the new inputs would be read from an index that seems only to number the rows of `new`."""
+        roles, x = self.schema.roles, self.inputs[:, 0]
+        if roles.inputs != (INDEX,) or INDEX in new or new.index.names != [None] or new.index.dtype.kind not in "iu":
+            return
+        others = [name for name in map(as_label, new.columns) if name not in (*roles.outputs, roles.by)]
+        foreign = others and not set(roles.outputs) <= set(new)
+        if foreign or (new.shape[1] and is_count(new.index) and not (x[0] < len(new) and (x % 1 == 0).all())):
+            name = [*others, *new.columns][0]
+            raise ValueError(
+                f"The model was fitted on an index, but this table's only numbers its rows. If column {name!r} holds "
+                f"the new inputs, pass `frame[{name!r}]`, and else `frame.index`."
+            )
 
     @property
     def means(self) -> np.ndarray:

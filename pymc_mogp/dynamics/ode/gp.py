@@ -139,11 +139,11 @@ class ODEGP(Observed):
                 variances = (
                     pt.zeros(p, "float64")
                     if noise is None
-                    else standard_deviations(in_order(noise, data.labels, "noise"), p) ** 2
+                    else standard_deviations(in_order(noise, data.order, "noise"), p) ** 2
                 )
             process = Trajectory(self._problem, data, variances)
             variable = register(name, process, data.y, **kwargs)
-        self.model, self.labels, self._process, self._name = model, data.labels, process, variable.name
+        self._keep(model, name, process)
         return variable
 
     def query(self, pred_noise: bool, component: int | None) -> Query:
