@@ -222,7 +222,7 @@ def test_dates_before_1677(result):
 @pytest.mark.parametrize(
     ("convert", "attribute"),
     [
-        (lambda d: d.dt.tz_localize("UTC").dt.tz_convert("Asia/Tokyo"), "Asia/Tokyo"),
+        (lambda d: d.dt.tz_localize("UTC").dt.tz_convert("Europe/Paris"), "Europe/Paris"),
         (lambda d: d.dt.to_period("h"), "h"),
     ],
 )

@@ -112,6 +112,14 @@ def test_an_array_without_coordinates_goes_by_position():
     assert_close(likelihood(gp.model)(), EXPECTED.logp(), 1e-12)
 
 
+def test_a_stack_of_labelled_matrices():
+    stacked = xr.concat([xr.DataArray(matrix.loc[OTHER, OTHER]) for matrix in (B, 0 * B)], "component")
+    with pm.Model():
+        gp = LCM([K, K], LABELS, B=stacked, means=MEANS)
+        gp.marginal_likelihood("y", X, Y, SD, noise_cov=NOISE_COV, yerr=YERR)
+    assert_expected(gp)
+
+
 def test_dicts():
     with pm.Model():
         gp = ICM(K, LABELS, B=B, means={label: pm.gp.mean.Constant(MEANS[label]) for label in OTHER})

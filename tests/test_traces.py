@@ -3,10 +3,10 @@
 import numpy as np
 import pandas as pd
 import pymc as pm
+import pytensor
 import pytest
 import xarray as xr
 from pymc.gp import cov
-from pytensor.ifelse import ifelse
 
 from pymc_mogp import ICM, plot_outputs
 from tests.reference import INTERPRETED, assert_close, random_covariance
@@ -126,6 +126,6 @@ def test_a_hyperparameter_may_branch():
     gp = build(B=B)[1]
     with pm.Model():
         a = pm.Flat("a")
-        branching = ICM(cov.Matern32(1, ifelse(a > 1, a, 2 * a)), 3, B=B)
+        branching = ICM(cov.Matern32(1, pytensor.ifelse(a > 1, a, 2 * a)), 3, B=B)
         branching.marginal_likelihood("z", x, Y, 0.3)
     assert_close(branching.predict(NEW, {"a": 0.4})[0], gp.predict(NEW, {"ell": 0.8, "y_noise": [0.3] * 3})[0], 1e-6)

@@ -14,8 +14,8 @@ from pytensor.compile import SharedVariable
 from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.rewriting import inline_ofg_node
 from pytensor.graph import Apply, Constant, FunctionGraph, Op, Variable, clone_replace, graph_inputs
+from pytensor.graph.op import _NoPythonOp
 from pytensor.graph.rewriting.basic import MergeOptimizer, SequentialGraphRewriter, in2out, node_rewriter
-from pytensor.ifelse import IfElse
 from pytensor.scalar import Cast, Clip, Identity, Second, Softplus
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 
@@ -84,7 +84,7 @@ def fill_masks(graphs: Iterable[Variable]) -> None:
 
 
 def _through_thunk(node: Apply, inputs: Sequence[Any], storage: list[list[Any]]) -> None:
-    """``perform``, for ``ifelse``, which has only a thunk."""
+    """``perform``, for an Op that has only a thunk, as that of ``ifelse`` does."""
     cells = dict(zip([*node.inputs, *node.outputs], [*([value] for value in inputs), *storage], strict=True))
     node.op.make_thunk(node, cells, {variable: [variable in node.inputs] for variable in cells}, [], "py")()
 
@@ -116,7 +116,7 @@ class Interpreted:
         for node in nodes:
             node.op.prepare_node(node, None, None, "py")
             spent = [slots[variable] for variable in node.inputs if last_use[variable] is node]
-            perform = _through_thunk if isinstance(node.op, IfElse) else node.op.perform
+            perform = _through_thunk if isinstance(node.op, _NoPythonOp) else node.op.perform
             self.steps.append((perform, node, [slots[v] for v in node.inputs], [slots[v] for v in node.outputs], spent))
 
     def __reduce__(self) -> tuple:

@@ -179,3 +179,39 @@ def matrix(rows: int, width: int) -> Matrix:
         return intrinsic(lambda _, A, i, a, x, j, y, k: (types.void(A, index, number, x, index, y, index), generate))
 
     return Matrix(typed(add_outer), typed(add_product))
+
+
+@functools.cache
+def gram(width: int) -> Any:
+    """Return ``add(G, X, Y, count)``, which adds ``Xᵀ Y`` to the upper triangle of `G`, ``(width, width)``.
+
+    `X` and `Y` have `count` rows of a `padded` width. Tiles of `G` stay in registers while the rows pass.
+    """
+    size = min(width, 8)
+    vector = ir.VectorType(_DOUBLE, size)
+
+    def generate(context: Any, builder: Any, call: Any, values: Any) -> None:
+        G, X, Y = (context.make_array(call.args[k])(context, builder, values[k]).data for k in range(3))
+        sums = [cgutils.alloca_once(builder, vector) for _ in range(size)]
+
+        def entry(array: Any, row: Any, column: Any, kind: Any = vector) -> Any:
+            offset = builder.add(builder.mul(row, _INDEX(width)), column)
+            return builder.bitcast(builder.gep(array, [offset]), kind.as_pointer())
+
+        with (
+            cgutils.for_range_slice(builder, _INDEX(0), _INDEX(width), _INDEX(size)) as (top, _),
+            cgutils.for_range_slice(builder, top, _INDEX(width), _INDEX(size)) as (left, _),
+        ):
+            rows = [builder.add(top, _INDEX(k)) for k in range(size)]
+            for row, total in zip(rows, sums, strict=True):
+                builder.store(builder.load(entry(G, row, left), align=8), total)
+            with cgutils.for_range(builder, values[3]) as loop:
+                right = builder.load(entry(Y, loop.index, left), align=8)
+                for row, total in zip(rows, sums, strict=True):
+                    weight = _broadcast(builder, vector, builder.load(entry(X, loop.index, row, _DOUBLE)))
+                    term = builder.fmul(weight, right, flags=_FLAGS)
+                    builder.store(builder.fadd(builder.load(total), term, flags=_FLAGS), total)
+            for row, total in zip(rows, sums, strict=True):
+                builder.store(builder.load(total), entry(G, row, left), align=8)
+
+    return intrinsic(lambda _, G, X, Y, count: (types.void(G, X, Y, types.intp), generate))

@@ -62,7 +62,7 @@ def settle_labels(labels: tuple, others: Sequence | None) -> tuple:
 
 def in_order(value: Any, labels: tuple, name: str) -> Any:
     """Put an argument that has an entry, or a row, for each output in the order of `labels`. Lists hold several."""
-    if isinstance(value, list | tuple):
+    if isinstance(value, list | tuple) or (isinstance(value, xr.DataArray) and value.ndim == 3):
         return [in_order(entry, labels, name) for entry in value]
     if isinstance(value, Graph) and value.nodes is not None:
         order = match(value.nodes, labels, f"nodes of `{name}`")

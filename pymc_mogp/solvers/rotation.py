@@ -76,6 +76,8 @@ def unrotate(
     with the weights ``mixing[:, o]`` to those of output ``o``.
     """
     first = (values[..., 0].T @ mixing)[position, output]
+    if values.shape[2] == 1:
+        return first[:, None]
     rest = np.tensordot(values[:, position, 1:] * mixing[:, output, None], Pt, (0, 0))
     return np.column_stack([first, rest.mT.reshape(len(first), -1)])
 

@@ -9,7 +9,7 @@ import pytensor.tensor as pt
 from numpy.typing import ArrayLike
 from pytensor.graph import Variable
 
-from pymc_mogp.backends.evaluate import current_value, roots
+from pymc_mogp.backends.evaluate import current_value, is_constant
 from pymc_mogp.backends.interpret import unmasked
 from pymc_mogp.structure.names import as_pandas, by_name, names_of
 
@@ -43,7 +43,7 @@ def as_data(values: Any, name: str) -> tuple[Variable, np.ndarray]:
 
 def is_narrow(values: Any) -> bool:
     """Say whether `values` come from ``pm.Data`` of integers, which PyMC has cut to 32 bits."""
-    return isinstance(values, Variable) and any(data.dtype == "int32" and data.ndim for data in roots([values]))
+    return isinstance(values, Variable) and values.dtype == "int32" and not is_constant(values)
 
 
 def refuse(bad: np.ndarray, values: np.ndarray, rule: str) -> None:

@@ -170,6 +170,7 @@ class System:
         """The independent noise variance of each output, ``(p,)``, white terms included."""
         self.noise = np.eye(outputs) * self.variances + (0.0 if noise_cov is None else noise_cov)
         """All noise but `extra`, ``(p, p)``."""
+        self._noise_is_data = _follows_data(self.noise)
         self._singular: bool | None = None
         self._selected: dict[Selection, list[Group]] = {}
 
@@ -189,7 +190,7 @@ class System:
     @property
     def noise_is_singular(self) -> bool:
         """Whether the noise has no inverse for the data as they are now, whatever its parameters."""
-        if self._singular is None or _follows_data(self.noise):
+        if self._singular is None or self._noise_is_data:
             rng, free = np.random.default_rng(0), [x for x in roots([self.noise]) if current_value(x) is None]
             values = [np.asarray(rng.uniform(0.2, 0.8, shape_of(x)), x.dtype) for x in free]  # any value tells
             self._singular = is_singular(Interpreted(free, self.noise)(*values), 1e-12 if free else 1e-6)

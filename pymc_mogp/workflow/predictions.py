@@ -2,13 +2,14 @@
 
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import xarray as xr
 
 
 def _writable(coordinate: xr.DataArray) -> tuple | None:
     """Return a coordinate as netCDF can hold it, or None if it can as it is."""
-    if coordinate.ndim > 1 or coordinate.dtype.kind in "biufmU" or str(coordinate.dtype).endswith("s]"):
+    if coordinate.ndim > 1 or (isinstance(coordinate.dtype, np.dtype) and coordinate.dtype != object):
         return None
     values = pd.Index(coordinate.to_numpy().ravel().tolist())
     if isinstance(values, pd.PeriodIndex):

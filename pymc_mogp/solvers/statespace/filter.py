@@ -12,7 +12,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from pymc_mogp.backends.native import inner
-from pymc_mogp.backends.simd import aligned, lanes, matrix
+from pymc_mogp.backends.simd import aligned, gram, lanes
 from pymc_mogp.solvers.statespace.atoms import Atom
 from pymc_mogp.solvers.statespace.design import design
 from pymc_mogp.solvers.statespace.transition import coefficients, pattern, transform
@@ -68,7 +68,7 @@ def forward(p: int, atoms: tuple[Atom, ...], mode: Mode, m: int = 0) -> Filter:
     offset, width, absorb_design, _, move_design, _, _ = design(p, atoms, K)
     area = -(-(offset + D * width * (K > 0)) // 8) * 8
     (put, _, _), (put_design, add_design, dot_design), put_line = lanes(D), lanes(width), lanes(8).put
-    with_gram, add_outer = K > 0 and mode == "density", matrix(K, width).add_outer
+    with_gram, add_gram = K > 0 and mode == "density", gram(width)
 
     @inner
     def replay(model: tuple, series: tuple, S: np.ndarray, low: int, high: int, history: tuple) -> None:
@@ -114,33 +114,36 @@ def forward(p: int, atoms: tuple[Atom, ...], mode: Mode, m: int = 0) -> Filter:
                 absorb(S, V, k)
                 if K:
                     absorb_design(S, V, k, E, j * width)
-                if with_gram and not len(states):  # the first pass, whose state has room for Σ [r, e] eᵀ / s
-                    add_design(S, area, (value - predicted) / s, E, j * width)
-                    add_outer(S, area + width, 1.0 / s, E, j * width, E, j * width)
 
     @inner
     def prepare(model: tuple, series: tuple) -> tuple:
         N = len(series[0])
         length = min(N, max(_CACHED // area, int(np.sqrt(N))))
-        blocks, S, gram = (N + length - 1) // length, aligned(area + (1 + K) * width), np.zeros((1 + K, 1 + K))
+        blocks, S = (N + length - 1) // length, aligned(area)
         phi, V, E, scratch = (
             np.empty(length * filled),
             np.empty(length * (D + 3)),
             aligned(length * width),
             aligned(area),
         )
-        checkpoints = np.empty((blocks, area))
+        checkpoints, scaled = np.empty((blocks, area)), aligned(length * width)
+        products, pulled, result = aligned(width * width), aligned(width), np.zeros((1 + K, 1 + K))
         for block in range(blocks):
             for line in range(0, area, 8):
                 put_line(checkpoints, block * area + line, 1.0, S, line)
             low, high = block * length, min((block + 1) * length, N)
             if with_gram or high < N:
                 replay(model, series, S, low, high, (scratch[:0], phi, V, E, scratch))
+            if with_gram:
+                for j in range(high - low):
+                    put_design(scaled, j * width, 1.0 / V[np.uint64(j * (D + 3) + D + 1)], E, j * width)
+                    add_design(pulled, 0, V[np.uint64(j * (D + 3) + D)], scaled, j * width)
+                add_gram(products, scaled, E, high - low)
         for k in range(K):
-            gram[0, 1 + k] = gram[1 + k, 0] = S[area + k]
-            for side in range(K):
-                gram[1 + side, 1 + k] = S[area + (1 + side) * width + k]
-        return length, checkpoints, (aligned(0 if smoothing else length * area), phi, V, E, scratch), gram
+            result[0, 1 + k] = result[1 + k, 0] = pulled[k]
+            for side in range(k, K):
+                result[1 + k, 1 + side] = result[1 + side, 1 + k] = products[k * width + side]
+        return length, checkpoints, (np.empty(0 if smoothing else length * area), phi, V, E, scratch), result
 
     @inner
     def unmixed(cross: np.ndarray, rates: np.ndarray, chosen: np.ndarray) -> tuple:
@@ -151,7 +154,7 @@ def forward(p: int, atoms: tuple[Atom, ...], mode: Mode, m: int = 0) -> Filter:
 
     @inner
     def mix(model: tuple, mixing: np.ndarray, checkpoints: np.ndarray) -> tuple:
-        shift, spread, old = aligned(width), aligned(K * width), aligned(width)
+        shift, spread, old = aligned(width), aligned(K * width), aligned(D * width)
         for k in range(K):
             shift[k] = mixing[0, 1 + k]
             for side in range(K):
@@ -159,11 +162,12 @@ def forward(p: int, atoms: tuple[Atom, ...], mode: Mode, m: int = 0) -> Filter:
         for block in range(len(checkpoints) if K else 0):
             S = checkpoints[block]
             for i in range(D):
-                put_design(old, 0, 1.0, S, offset + i * width)
-                S[D * D + i] += dot_design(old, 0, shift, 0)
-                put_design(S, offset + i * width, old[0], spread, 0)
-                for k in range(1, K):
-                    add_design(S, offset + i * width, old[k], spread, k * width)
+                put_design(old, i * width, 1.0, S, offset + i * width)
+                put_design(S, offset + i * width, old[i * width], spread, 0)
+                S[D * D + i] += dot_design(old, i * width, shift, 0)
+            for k in range(1, K):
+                for i in range(D):
+                    add_design(S, offset + i * width, old[np.uint64(i * width + k)], spread, k * width)
         return model[0], model[1], model[2], shift, spread
 
     return Filter(prepare, replay, D, area, first, unmixed, mix)
