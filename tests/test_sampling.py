@@ -9,7 +9,7 @@ from scipy.optimize import minimize
 
 from pymc_mogp import ICM, MultiOutputMarginal, build_XY
 from tests import examples
-from tests.reference import likelihood
+from tests.reference import kernel, likelihood, stack, with_unknown_levels
 
 slow = pytest.mark.slow
 QUIET = {"progressbar": False, "random_seed": 0}
@@ -78,12 +78,31 @@ def test_the_rank_one_default_mixes_and_recovers_unequal_noise():
 
 @pytest.mark.parametrize("rank", [1, pytest.param(None, marks=slow)])
 def test_find_map_finds_the_correlation(rank):
+    x, Y = correlated(0.05)
     with pm.Model():
-        gp = ICM(cov.Matern52(1, pm.Gamma("ell", 4, 2)), 2, rank=rank)
-        gp.marginal_likelihood("y", *correlated(0.05))
+        gp = ICM(cov.Matern52(1, pm.Gamma("ell", 4, 2)), 2, means=Y.mean(axis=0), rank=rank)
+        gp.marginal_likelihood("y", x, Y)
         point = pm.find_MAP(progressbar=False, jitter=False, return_inferencedata=rank is None)
     assert (point.posterior["ICM_corr"][0, 0] if rank is None else point["ICM_corr"])[0, 1] > 0.5
     assert np.abs(gp.predict([3.0], point)[0][0, 0] - np.sin(3.0)) < 0.1
+
+
+@slow
+def test_find_map_with_unknown_levels_reaches_the_peak_of_the_dense_formula():
+    x, Y = correlated(0.05)
+    X, y, spread = stack(x, 2), Y.ravel(), Y.std(axis=0)
+
+    def log_posterior(theta):
+        ell, scale, noise, r = np.exp(theta[0]), np.exp(theta[1:3]), np.exp(theta[3:5]), np.tanh(theta[5])
+        terms = [(np.array([[1, r], [r, 1]]) * np.outer(scale, scale), kernel("Matern52", ell))]
+        priors = 3 * np.log(ell) - 2 * ell - np.sum((scale / (2 * spread)) ** 2 + (noise / spread) ** 2) / 2
+        return with_unknown_levels(terms, X, y, np.diag(np.tile(noise**2, len(x)))).logp() + priors
+
+    with pm.Model():
+        ICM(cov.Matern52(1, pm.Gamma("ell", 4, 2)), 2).marginal_likelihood("y", X, y)
+        point = pm.find_MAP(progressbar=False, jitter=False, return_inferencedata=False)
+    best = minimize(lambda theta: -log_posterior(theta), [0.7, 0, 0, -3, -3, 0], method="Nelder-Mead", tol=1e-6).x
+    np.testing.assert_allclose([point["ell"], point["ICM_corr"][0, 1]], [np.exp(best[0]), np.tanh(best[5])], rtol=0.01)
 
 
 def test_mauna_loa_reaches_the_published_optimum():
