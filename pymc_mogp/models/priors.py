@@ -13,6 +13,9 @@ from pymc_mogp.models.coords import add_coord
 POOLED = object()
 """In place of a ``B``: one of full rank that is shrunk towards a multiple of the model's first."""
 
+ORDER_BOUND = "_partial", "_shift", "_tilt"
+"""How the names of those variables end whose meaning depends on the order of the outputs."""
+
 _DEPARTURE, _TAILS = 0.15, 1.2
 
 

@@ -53,11 +53,12 @@ class Process(Law):
         self.jitter, variances = jitter, jitter + (0.0 if noise.variances is None else noise.variances)
         everything, known = [*terms, *noise.terms], data.yerr is not None
         build = partial(System, everything, self.form.outputs, data.centre, variances, noise.covariance, known)
-        self.system = system = build()
+        self.system = build()
         # On few values a polynomial can be what gives the covariance its rank, so it may not be taken out.
-        if request in ("auto", "dense") and system.linear.components - {LEVELS}:
-            few = 2 * (MOST_COEFFICIENTS if system.noise_is_singular and not known else system.linear.size)
-            self.system = build(polynomials=len(data.points) > few)
+        if request in ("auto", "dense") and self.system.linear.components - {LEVELS}:
+            few = 2 * (MOST_COEFFICIENTS if self.system.noise_is_singular and not known else self.system.linear.size)
+            if len(data.points) <= few:
+                self.system = build(polynomials=False)
         row, groups = (
             pt.constant(np.zeros((1, self.form.columns + 1))),
             self.system.kernels + self.system.uneven_white,

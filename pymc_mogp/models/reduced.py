@@ -22,7 +22,7 @@ from pymc_mogp.solvers.lowrank.solver import NEEDS_NOISE, LowRank
 from pymc_mogp.solvers.lowrank.streamed import evidence_of_sums
 from pymc_mogp.solvers.lowrank.totals import Reducer, Totals
 from pymc_mogp.structure.form import Form
-from pymc_mogp.structure.linear import Monomial, monomials_at
+from pymc_mogp.structure.linear import Monomial, monomials_at, selection
 from pymc_mogp.structure.points import sort_points
 from pymc_mogp.structure.survey import Cells, Survey
 from pymc_mogp.structure.units import Units
@@ -128,8 +128,7 @@ class ReducedProcess(Process):
         offset = np.column_stack([survey.means[:, -2], np.zeros((p, self.form.columns))])
         affine = offset - _coefficients(self.mean, survey)
         residual = pt.concatenate([np.ones((p, 1)), affine, np.zeros((p, len(higher)))], axis=1)
-        held = self.reduction.monomials
-        picked = np.eye(1 + len(held))[[1 + held.index(monomial) for monomial in wanted]]
+        picked = np.insert(selection(wanted, self.reduction.monomials), 0, 0.0, axis=1)  # the first target is the value
         self.mixture = pt.concatenate([residual[:, None], np.tile(picked, (p, 1, 1))], axis=1)
         """Makes the residual and the linear terms' monomials of the reduction's targets."""
         self._totals: Callable[..., Totals] = Memo(partial(_reduce, self.solver.features, self.reduction, self.summary))

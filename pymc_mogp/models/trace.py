@@ -10,6 +10,7 @@ from pytensor.graph import Variable, ancestors
 
 from pymc_mogp.backends.evaluate import At, Evaluator, is_random, roots
 from pymc_mogp.backends.interpret import BUILDING, Interpreted
+from pymc_mogp.models.priors import ORDER_BOUND
 from pymc_mogp.structure.names import by_name, match
 
 
@@ -143,7 +144,7 @@ class Draws:
         """Raise if `variable` may lie over something that the trace has in another order, and nothing says how."""
         shape = self.values[self.evaluator.inputs.index(variable)].shape[1:]
         unlabelled = [n for n, labels in zip(shape, _labels(variable, self.model), strict=True) if labels is None]
-        among_outputs = str(variable.name).endswith(("_partial", "_shift", "_tilt")) and shape != (1,)
+        among_outputs = str(variable.name).endswith(ORDER_BOUND) and shape != (1,)
         if among_outputs or set(unlabelled) & set(self.reordered):
             raise ValueError(
                 f"The trace lists its labels in another order than the model, and `{variable.name}` has none to go by. "

@@ -100,12 +100,13 @@ def _expand(factors: Sequence[Factor], origin: np.ndarray) -> tuple[list[Monomia
         own = pt.dot(root, root.T) + as_float(getattr(kernel, "offset", 0.0)) * np.diag(constant)
         products = _products(monomials, factor)
         monomials = list(dict.fromkeys(products))
-        collect = _selection(products, monomials)
+        collect = selection(products, monomials)
         M = pt.dot(collect.T, pt.dot(_kron(M, own, len(products)), collect))
     return monomials, M
 
 
-def _selection(some: Sequence[Monomial], every: Sequence[Monomial]) -> np.ndarray:
+def selection(some: Sequence[Monomial], every: Sequence[Monomial]) -> np.ndarray:
+    """Return the matrix whose rows pick `some` out of `every`."""
     return np.eye(len(every))[[every.index(monomial) for monomial in some]]
 
 
@@ -155,7 +156,7 @@ class LinearTerms:
             total = pt.constant(np.zeros((self.size, self.size)))
             for term in (term for term in self.terms if term.component in key):
                 own, M = self._expansions[term]
-                place = _selection(own, self.monomials)
+                place = selection(own, self.monomials)
                 B = pt.constant(np.ones((self.outputs, self.outputs))) if term.B is None else term.B
                 total += _kron(B, term.scale * pt.dot(place.T, pt.dot(M, place)), self.size)
             self._covariances[key] = pt.constant(current_value(total)) if is_constant(total) else total

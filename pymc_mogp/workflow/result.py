@@ -12,6 +12,7 @@ import xarray as xr
 
 from pymc_mogp.models.coregion import LCM
 from pymc_mogp.models.predictive import label_array
+from pymc_mogp.models.priors import ORDER_BOUND
 from pymc_mogp.solvers.lowrank.approximation import TOLERANCE
 from pymc_mogp.workflow import plots, predictions, report, storage
 from pymc_mogp.workflow.columns import column
@@ -186,11 +187,7 @@ class FitResult:
         posterior = self.idata["posterior"].to_dataset()
         kwargs.setdefault(
             "var_names",
-            [
-                name
-                for name in posterior
-                if not str(name).endswith(("_partial", "_shift", "_tilt", "_size", "_B", "_corr"))
-            ],
+            [name for name in posterior if not str(name).endswith((*ORDER_BOUND, "_size", "_B", "_corr"))],
         )
         if self._record["method"] == "nuts":
             return azs.summary(posterior, **kwargs)
