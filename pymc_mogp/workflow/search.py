@@ -44,8 +44,12 @@ class Candidate:
 
     @property
     def merit(self) -> float:
-        """The evidence, with prior odds of 20 to 1 against a second scale: a doubtful one slows NUTS for no gain."""
-        return self.evidence - np.log(20) * len(self.recipe.kernels)
+        """The evidence, with prior odds against a second scale: a doubtful one slows NUTS for no gain.
+
+        A pooled ``B`` costs little evidence however large it is, so the odds grow with its entries.
+        """
+        p = self.gp.num_outputs
+        return self.evidence - np.log(max(20, p * (p + 1) / 2)) * len(self.recipe.kernels)
 
     @property
     def held_out(self) -> np.ndarray:
