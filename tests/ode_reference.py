@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import factorial
 
-from pymc_mogp.dynamics.ode.problem import Series, Solution
+from pymc_mogp.dynamics.ode.problem import ODESolution, TimePoints
 from pymc_mogp.dynamics.ode.tape import POSITION, SHARE, STEP, columns
 from pymc_mogp.models.trace import at_point
 from tests.ode_problems import Case
@@ -19,8 +19,8 @@ LINEAR = Case(forced, np.array([1.0, 0.5]), np.array([1.3, 0.2]), np.array([0.3,
 def chosen_grid(gp, end):
     """The times, steps and variance factors that the solver chooses for its data and a query at `end`."""
     at = at_point([], None, None)
-    _, settings, series = gp.process.observed(at)
-    nodes = Solution(gp._problem, at, settings, Series(*map(np.append, series, [end, 2, 0, 0]))).nodes
+    _, settings, series = gp._likelihood.observed(at)
+    nodes = ODESolution(gp._problem, at, settings, TimePoints(*map(np.append, series, [end, 2, 0, 0]))).nodes
     return nodes[:, POSITION] * settings[STEP], nodes[:, SHARE] * settings[STEP], nodes[:, columns(2, 4).w :][:, :2]
 
 

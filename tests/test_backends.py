@@ -102,7 +102,7 @@ def test_the_route_from_an_accelerator_gives_the_same(monkeypatch):
 def test_value_and_gradient_are_one_call_and_second_derivatives_raise():
     model, _ = BY_NAME["complete"].model("kronecker")
     nodes = likelihood(model, INTERPRETED, gradient=True).maker.fgraph.apply_nodes
-    assert sum(type(node.op).__name__ == "Density" for node in nodes) == 1
+    assert sum(type(node.op).__name__ == "LogDensityOp" for node in nodes) == 1
     with pytest.raises(pytensor.gradient.NullTypeGradError):
         model.d2logp()
 

@@ -56,7 +56,7 @@ def answers(model, gp):
     point = {v.name: np.full(v.type.shape, 0.1) - 0.8 * (v.name == "ls_log__") for v in model.value_vars}
     outputs = [model.logp(), model.dlogp()]
     values = pytensor.function(model.value_vars, outputs, mode=INTERPRETED)(*point.values())
-    new = np.array([[1e6 + 0.3, 0.4, 0], [1e6 + 0.9, 0.1, 1]])[:, : 2 if gp.process.form.wide else 3]
+    new = np.array([[1e6 + 0.3, 0.4, 0], [1e6 + 0.9, 0.1, 1]])[:, : 2 if gp._likelihood.form.wide else 3]
     return [*values, *gp.predict(new, point)]
 
 

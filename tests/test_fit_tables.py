@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from pymc_mogp import fit
-from pymc_mogp.workflow.table import SAMPLE, Roles, Table, sample_rows
+from pymc_mogp.data.table import SAMPLE, Roles, Table, sample_rows
 
 DAYS = pd.DatetimeIndex(["2021-03-01", "2021-03-02", "2021-03-04", "2021-03-08"], name="date")
 WIDE = pd.DataFrame({"date": DAYS, "a": [1.0, 2.0, np.nan, 4.0], "b": [5.0, np.nan, 7.0, 8.0]})

@@ -284,7 +284,7 @@ def test_a_compiled_model_with_containers_is_freed():
         density(1.0)
         routines = [getattr(node.op, "routine", None) for node in density.maker.fgraph.apply_nodes]
         derived = [array for routine in routines if hasattr(routine, "memo") for array in routine.last[-1]]
-        return [weakref.ref(part) for part in (model, gp.process, *derived)]
+        return [weakref.ref(part) for part in (model, gp._likelihood, *derived)]
 
     references = compiled()
     for _ in range(3):

@@ -10,7 +10,7 @@ import pytest
 
 from pymc_mogp import ICM, Hilbert, Inducing
 from pymc_mogp.solvers.lowrank.basis import Basis, Fourier, Sines
-from pymc_mogp.solvers.lowrank.regression import Posterior, Prior, Sums, evidence
+from pymc_mogp.solvers.lowrank.regression import SufficientStatistics, WeightPosterior, WeightPrior, log_evidence
 from tests.problems import Problem, trace
 from tests.reference import INTERPRETED, POLYNOMIALS, DenseGP, assert_close, finite_differences, kernel, likelihood
 from tests.test_solvers import assert_drawn_from
@@ -275,8 +275,8 @@ def test_the_numpy_regression_matches_the_dense_formulas(seed):
         return -(np.sum(Y * np.linalg.solve(C, Y)) + Y.shape[1] * np.linalg.slogdet(2 * np.pi * C)[1]) / 2
 
     spectrum, noise = np.exp(start[:6]), np.exp(start[6])
-    arguments = Sums.of(Phi, Y), Prior.of(spectrum), noise
-    found, posterior = evidence(*arguments), Posterior(*arguments)
+    arguments = SufficientStatistics.of(Phi, Y), WeightPrior.of(spectrum), noise
+    found, posterior = log_evidence(*arguments), WeightPosterior(*arguments)
     assert_close(found.value, logp(start))
     assert_close(np.append(found.spectra * spectrum, found.variances * noise), finite_differences(logp, start))
     gain = spectrum[:, None] * np.linalg.solve(covariance(start), Phi).T

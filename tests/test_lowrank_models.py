@@ -13,7 +13,7 @@ from pytensor.graph import Constant, ancestors
 
 from pymc_mogp import ICM, LCM, ApproximationWarning, Hilbert, Inducing, MultiOutputGP
 from pymc_mogp.backends.derived import Memo
-from pymc_mogp.solvers.base import TooLargeError
+from pymc_mogp.backends.machine import TooLargeError
 from tests.problems import trace
 from tests.reference import INTERPRETED, DenseGP, assert_close, finite_differences, kernel, likelihood, stack
 
@@ -202,7 +202,7 @@ def test_the_default_size_follows_the_prior_and_the_units():
     assert moved.m == long.m
     np.testing.assert_allclose((moved.box - 1.7e9) / 1000, long.box, atol=1e-6)
     vague = build(Hilbert(), lambda: cov.Matern32(2, pm.HalfCauchy("ls", 0.01)), *simulated(d=2)[:2])[1]
-    assert vague.choice.solver.cost() < 0.25
+    assert vague._solver.cost() < 0.25
 
 
 @pytest.mark.parametrize("solver", [Hilbert(), Inducing(20)], ids=repr)

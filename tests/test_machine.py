@@ -11,9 +11,9 @@ import proclimits
 import pytest
 
 import pymc_mogp
-from pymc_mogp.backends import machine, native
+from pymc_mogp.backends import machine, routine
 from pymc_mogp.backends.cache import fingerprint
-from pymc_mogp.solvers import base, linear
+from pymc_mogp.solvers import linear
 from pymc_mogp.solvers.dense import dense
 
 LOG_DETERMINANT = """
@@ -33,17 +33,17 @@ def run(folder, flags="", between="", code=LOG_DETERMINANT):
 
 
 def test_a_key_follows_the_constants_flags_and_functions_that_the_code_reaches(monkeypatch):
-    keys = [fingerprint(native._compile, dense())]
+    keys = [fingerprint(routine._compile, dense())]
     for where, name, value in [
         (linear, "_INDEFINITE", 1e-3),
         (linear, "product", linear.transposed_product),
-        (native, "_OPTIONS", {}),
+        (routine, "_OPTIONS", {}),
         (numba.config, "BOUNDSCHECK", True),
     ]:
         with monkeypatch.context() as patch:
             patch.setattr(where, name, value)
-            keys.append(fingerprint(native._compile, dense()))
-    assert len(set(keys)) == 5 and fingerprint(native._compile, dense()) == keys[0]
+            keys.append(fingerprint(routine._compile, dense()))
+    assert len(set(keys)) == 5 and fingerprint(routine._compile, dense()) == keys[0]
 
 
 @pytest.mark.slow
@@ -77,6 +77,6 @@ def test_a_scipy_with_64_bit_integers_is_refused_at_import(tmp_path):
 def test_a_containers_quota_limits_the_memory(monkeypatch):
     monkeypatch.setattr(proclimits, "get_memory_budget", lambda: type("Budget", (), {"limit": 2e9}))
     monkeypatch.setattr(machine, "memory", machine.memory.__wrapped__)
-    base.reserve(0.9e9, "This", "")
+    machine.reserve(0.9e9, "This", "")
     with pytest.raises(MemoryError, match="1 GB"):
-        base.reserve(1.1e9, "This", "")
+        machine.reserve(1.1e9, "This", "")

@@ -9,9 +9,9 @@ import pytest
 
 from pymc_mogp import ODEGP
 from pymc_mogp.backends.interpret import Interpreted
-from pymc_mogp.dynamics.ode.field import Field
-from pymc_mogp.dynamics.ode.terms import Term
-from pymc_mogp.dynamics.ode.unroll import unroll
+from pymc_mogp.backends.scalar.expression import Expression
+from pymc_mogp.backends.scalar.unroll import unroll
+from pymc_mogp.dynamics.ode.field import VectorField
 from tests.reference import assert_close, finite_differences, likelihood
 
 M = np.arange(9.0).reshape(3, 3) / 10
@@ -44,7 +44,7 @@ def call(function, count, *arrays):
 
 @pytest.mark.parametrize("name", [*SCALAR, *(pytest.param(name, marks=pytest.mark.slow) for name in TENSOR)])
 def test_the_field_its_jacobian_and_their_pullback(name):
-    compiled, seed = Field((SCALAR | TENSOR)[name], U, THETA).compiled, np.random.default_rng(0).normal(size=12)
+    compiled, seed = VectorField((SCALAR | TENSOR)[name], U, THETA).compiled, np.random.default_rng(0).normal(size=12)
     z, theta, _ = compiled.inputs
     graph = Interpreted([z, theta], compiled.f)
 
@@ -60,8 +60,8 @@ def test_the_field_its_jacobian_and_their_pullback(name):
 
 @pytest.mark.parametrize("name", SCALAR | TENSOR)
 def test_arithmetic_and_indexing_become_straight_line_code(name):
-    compiled = Field((SCALAR | TENSOR)[name], U, THETA).compiled
-    given = {x: [Term(None) for _ in range(x.type.shape[0])] for x in compiled.inputs}
+    compiled = VectorField((SCALAR | TENSOR)[name], U, THETA).compiled
+    given = {x: [Expression(None) for _ in range(x.type.shape[0])] for x in compiled.inputs}
     if name in TENSOR:
         with pytest.raises(NotImplementedError):
             unroll(compiled.f, given)

@@ -10,7 +10,7 @@ from pymc.gp import cov
 from scipy import stats
 
 from pymc_mogp import ICM
-from pymc_mogp.models import mixture, predictive
+from pymc_mogp.models import mixture, predict
 from tests.problems import BY_NAME, trace
 from tests.reference import assert_close
 
@@ -26,7 +26,7 @@ def test_summaries_are_those_of_the_mixture_in_any_chunks(name, solver, monkeypa
     problem = BY_NAME[name]
     (model, gp), Xnew, theta = problem.model(solver), problem.data[3], draws(problem)
     before = set(model.named_vars)
-    monkeypatch.setattr(predictive, "_CELLS", 8)
+    monkeypatch.setattr(predict, "_CELLS", 8)
     result = gp.predict_posterior(trace(theta=theta), Xnew, prob=0.8, progressbar=False)
     moments = [problem.reference(x).conditional(problem.rows(Xnew)) for x in theta]
     means, sds = np.array([m for m, _ in moments]), np.sqrt([c.diagonal() for _, c in moments])

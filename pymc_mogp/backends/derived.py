@@ -9,9 +9,9 @@ import pytensor.tensor as pt
 from pytensor.compile import SharedVariable
 from pytensor.graph import Variable, ancestors
 
-from pymc_mogp.backends.evaluate import current_value, is_constant, roots
+from pymc_mogp.backends.evaluate import current_value, is_frozen, roots
 from pymc_mogp.backends.interpret import Interpreted, unmasked
-from pymc_mogp.backends.ops import Call, Result
+from pymc_mogp.backends.ops import OutputType, RoutineOp
 from pymc_mogp.backends.release import CACHES
 
 
@@ -76,8 +76,8 @@ def derive(
 ) -> list[Variable]:
     """Return ``function(*tensors)`` as tensors. `example` is its result on today's data, if at hand."""
     arrays = function(*map(current_value, tensors)) if example is None else example
-    if all(map(is_constant, tensors)):
+    if all(map(is_frozen, tensors)):
         return [pt.constant(a) for a in arrays]
     sources = roots(tensors, {variable for variable in ancestors(tensors) if variable.name})
-    results = [Result((None,) * a.ndim, a.dtype.name) for a in arrays]
-    return Call(_Derived(function, tensors, sources), results)(*sources, return_list=True)
+    results = [OutputType((None,) * a.ndim, a.dtype.name) for a in arrays]
+    return RoutineOp(_Derived(function, tensors, sources), results)(*sources, return_list=True)

@@ -13,6 +13,11 @@ from pytensor.tensor.rewriting.shape import ShapeFeature
 
 from pymc_mogp.backends.interpret import BUILDING, Interpreted, unmasked
 
+type TensorLike = Variable | np.ndarray | float
+
+type Bind = Callable[[Variable], Variable]
+"""Rewrites a graph of the model's variables in terms of what PyMC has put in their place."""
+
 
 def is_random(variable: Variable) -> bool:
     """Say whether `variable` is itself a random variable."""
@@ -46,6 +51,23 @@ def current_value(variable: Variable) -> np.ndarray | None:
     if all(isinstance(root, SharedVariable) for root in roots([variable])):
         return np.asarray(Interpreted([], variable)())
     return None
+
+
+def known_value(variable: Variable) -> np.ndarray:
+    """Return the `current_value` of a graph that is known to have one."""
+    value = current_value(variable)
+    assert value is not None
+    return value
+
+
+def is_frozen(variable: Variable) -> bool:
+    """Say whether `variable` is constant, and has no named part that ``pm.do`` could replace."""
+    return is_constant(variable) and not any(part.name for part in ancestors([variable]))
+
+
+def folded(variable: Variable) -> Variable:
+    """Return `variable`, as a constant if it `is_frozen`."""
+    return pt.constant(known_value(variable)) if is_frozen(variable) else variable
 
 
 def shape_of(tensor: Variable) -> tuple[int, ...]:
@@ -87,10 +109,10 @@ class Evaluator:
         return self.functions[key]
 
 
-class At:
+class Hyperparameters:
     """One value of every hyperparameter.
 
-    ``at(symbolic, *args)`` is the value of ``symbolic(*args)`` here. Arrays among `args` stand for tensors;
+    ``hyper(symbolic, *args)`` is the value of ``symbolic(*args)`` here. Arrays among `args` stand for tensors;
     the other arguments are passed as they are and must be hashable.
     """
 
@@ -108,7 +130,7 @@ class At:
         if isinstance(variable, Constant):
             return variable.data
         if isinstance(variable, SharedVariable) and variable not in self.known:
-            return current_value(variable)  # type: ignore[return-value]
+            return known_value(variable)
         if variable not in self.known:
             self.known[variable] = self(pt.as_tensor, variable)
         return self.known[variable]

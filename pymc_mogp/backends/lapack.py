@@ -8,7 +8,7 @@ from llvmlite import binding, ir
 from numba.core import cgutils, types
 from numba.extending import get_cython_function_address, intrinsic
 
-from pymc_mogp.backends.native import inner
+from pymc_mogp.backends.routine import inner
 
 if scipy.show_config("dicts")["Build Dependencies"]["blas"].get("cython blas ilp64"):
     raise ImportError(

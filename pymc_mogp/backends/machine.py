@@ -19,3 +19,21 @@ def cores() -> int:
     """Return the number of cores."""
     allowed = numba.config.NUMBA_DEFAULT_NUM_THREADS
     return min(allowed, math.ceil(proclimits.get_cpu_limit() or allowed))
+
+
+class TooLargeError(MemoryError, ValueError):
+    """The work would need more than half of the memory that the process may use."""
+
+
+def memory_limit() -> float:
+    """Return the bytes that one computation may take."""
+    return memory() / 2
+
+
+def reserve(size: float, work: str, way_out: str) -> None:
+    """Refuse `work` of `size` bytes at once, before the system would kill the process."""
+    if size > 1e8 and size > memory_limit():
+        raise TooLargeError(
+            f"{work} needs about {size / 1e9:,.0f} GB of memory, and the limit is half of what there is, "
+            f"{memory_limit() / 1e9:,.0f} GB. {way_out}"
+        )

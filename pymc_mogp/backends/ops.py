@@ -1,6 +1,6 @@
 """PyTensor Ops that call a numerical routine, with its closed-form gradient.
 
-A routine maps arrays to a tuple of new arrays. It is either a `Native` one or any Python callable. The C back
+A routine maps arrays to a tuple of new arrays. It is either a `NumbaRoutine` one or any Python callable. The C back
 end reaches it through ``perform``, Numba by address or in object mode, and JAX through a callback.
 """
 
@@ -19,14 +19,14 @@ from pytensor.tensor.exceptions import ShapeError
 Routine = Callable[..., Sequence[Any]]
 
 
-class Result(NamedTuple):
+class OutputType(NamedTuple):
     """The type of one output. Each length is a number, an ``(input, axis)`` to copy, or None if unknown."""
 
     shape: tuple[int | tuple[int, int] | None, ...]
     dtype: str = "float64"
 
     @classmethod
-    def like(cls, position: int, variable: Variable) -> "Result":
+    def like(cls, position: int, variable: Variable) -> "OutputType":
         """Describe a float array shaped like `variable`, the input at `position`."""
         return cls(tuple((position, axis) for axis in range(variable.ndim)))
 
@@ -35,12 +35,12 @@ class Result(NamedTuple):
         return tuple(shapes[n[0]][n[1]] if isinstance(n, tuple) else n for n in self.shape)
 
 
-class Call(Op):
+class RoutineOp(Op):
     """Calls `routine`. Only the first `differentiable` inputs have a gradient."""
 
     __props__: tuple[str, ...] = ("routine", "results", "differentiable")
 
-    def __init__(self, routine: Routine, results: Sequence[Result], differentiable: int = 0) -> None:
+    def __init__(self, routine: Routine, results: Sequence[OutputType], differentiable: int = 0) -> None:
         self.routine = routine
         self.results = tuple(results)
         self.differentiable = differentiable
@@ -78,33 +78,33 @@ class Call(Op):
         return []
 
 
-class Density(Call):
+class LogDensityOp(RoutineOp):
     """A routine that returns a log density, then its gradient in each differentiable input."""
 
     def gradients(self, inputs: Sequence[Any], outputs: Sequence[Any], cotangent: Any) -> list[Any]:
         return [cotangent * gradient for gradient in outputs[1:]]
 
 
-class Mapping(Call):
+class VJPOp(RoutineOp):
     """A routine with a `reverse` one, which takes its inputs, its later outputs and the first's cotangent."""
 
-    __props__ = (*Call.__props__, "reverse")
+    __props__ = (*RoutineOp.__props__, "reverse")
 
-    def __init__(self, routine: Routine, reverse: Routine, results: Sequence[Result], differentiable: int):
+    def __init__(self, routine: Routine, reverse: Routine, results: Sequence[OutputType], differentiable: int):
         super().__init__(routine, results, differentiable)
         self.reverse = reverse
 
-    def backward(self, inputs: Sequence[Any]) -> Call:
+    def backward(self, inputs: Sequence[Any]) -> RoutineOp:
         """Return the Op that calls `reverse`."""
-        results = [Result.like(k, x) for k, x in enumerate(inputs[: self.differentiable])]
-        return Reverse(self.reverse, results, len(inputs) + len(self.results))
+        results = [OutputType.like(k, x) for k, x in enumerate(inputs[: self.differentiable])]
+        return ReverseOp(self.reverse, results, len(inputs) + len(self.results))
 
     def gradients(self, inputs: Sequence[Any], outputs: Sequence[Any], cotangent: Any) -> list[Any]:
         return self.backward(inputs)(*inputs, *outputs[1:], cotangent, return_list=True)
 
 
-class Reverse(Call):
-    """The gradient of a `Mapping`. Second derivatives raise rather than come out as zero."""
+class ReverseOp(RoutineOp):
+    """The gradient of a `VJPOp`. Second derivatives raise rather than come out as zero."""
 
     def gradients(self, inputs: Sequence[Any], outputs: Sequence[Any], cotangent: Any) -> list[Any]:
         return [grad_not_implemented(self, k, x) for k, x in enumerate(inputs)]
@@ -113,8 +113,8 @@ class Reverse(Call):
 def log_density(routine: Routine, parameters: Sequence[Any], data: Sequence[Any] = ()) -> Variable:
     """Return the log density that ``routine(*parameters, *data)`` computes with its gradient."""
     tensors = [pt.as_tensor(x).astype("float64") for x in parameters]
-    results = [Result(()), *(Result.like(k, x) for k, x in enumerate(tensors))]
-    return Density(routine, results, len(tensors))(*tensors, *data)[0]
+    results = [OutputType(()), *(OutputType.like(k, x) for k, x in enumerate(tensors))]
+    return LogDensityOp(routine, results, len(tensors))(*tensors, *data)[0]
 
 
 @graph_rewriter

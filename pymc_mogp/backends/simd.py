@@ -13,7 +13,7 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic
 
-from pymc_mogp.backends.native import inner
+from pymc_mogp.backends.routine import inner
 
 _DOUBLE, _INDEX = ir.DoubleType(), ir.IntType(64)
 _FLAGS = ("contract", "reassoc")

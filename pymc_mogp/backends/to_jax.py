@@ -1,4 +1,4 @@
-"""`Call` on the JAX back end, with the gradient that ``jax.grad`` needs."""
+"""`RoutineOp` on the JAX back end, with the gradient that ``jax.grad`` needs."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,10 +12,10 @@ from pytensor.graph import Apply
 from pytensor.link.jax.dispatch import jax_funcify
 
 from pymc_mogp.backends.evaluate import current_value
-from pymc_mogp.backends.ops import Call, Mapping, Reverse
+from pymc_mogp.backends.ops import ReverseOp, RoutineOp, VJPOp
 
 
-def _shapes(op: Call, node: Apply | None, arrays: Sequence[Any]) -> list[tuple]:
+def _shapes(op: RoutineOp, node: Apply | None, arrays: Sequence[Any]) -> list[tuple]:
     """Return the outputs' shapes. JAX fixes those that depend on the data's values when it traces."""
     shapes = [result.lengths([a.shape for a in arrays]) for result in op.results]
     if node is None or not any(None in shape for shape in shapes):
@@ -25,7 +25,7 @@ def _shapes(op: Call, node: Apply | None, arrays: Sequence[Any]) -> list[tuple]:
     return [np.shape(value) for value in op.routine(*values)]
 
 
-def _call(op: Call, node: Apply | None, arrays: Sequence[Any]) -> list[Any]:
+def _call(op: RoutineOp, node: Apply | None, arrays: Sequence[Any]) -> list[Any]:
     kinds = [jax.ShapeDtypeStruct(s, r.dtype) for s, r in zip(_shapes(op, node, arrays), op.results, strict=True)]
 
     def run(*inputs: Any) -> list[np.ndarray]:
@@ -48,8 +48,8 @@ def _call(op: Call, node: Apply | None, arrays: Sequence[Any]) -> list[Any]:
     )
 
 
-@jax_funcify.register(Call)
-def _funcify(op: Call, node: Apply, **_: Any) -> Callable:
+@jax_funcify.register(RoutineOp)
+def _funcify(op: RoutineOp, node: Apply, **_: Any) -> Callable:
     def forward(parameters: Sequence[Any], data: Sequence[Any]) -> tuple[list[Any], Any]:
         inputs = custom_vjp_primal_tree_values([*parameters, *data])
         outputs = _call(op, node, inputs)
@@ -57,9 +57,9 @@ def _funcify(op: Call, node: Apply, **_: Any) -> Callable:
 
     def backward(saved: Any, cotangents: Sequence[Any]) -> tuple[list[Any], None]:
         inputs, outputs = saved
-        if isinstance(op, Reverse) or not all(isinstance(part, SymbolicZero) for part in cotangents[1:]):
+        if isinstance(op, ReverseOp) or not all(isinstance(part, SymbolicZero) for part in cotangents[1:]):
             raise NotImplementedError("The solvers have first derivatives only.")
-        if isinstance(op, Mapping):
+        if isinstance(op, VJPOp):
             return _call(op.backward(inputs), None, [*inputs, *outputs[1:], cotangents[0]]), None
         return op.gradients(inputs, outputs, cotangents[0]), None
 

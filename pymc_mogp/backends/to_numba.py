@@ -1,4 +1,4 @@
-"""`Call` on the Numba back end."""
+"""`RoutineOp` on the Numba back end."""
 
 import itertools
 from collections.abc import Callable
@@ -12,20 +12,20 @@ from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_and_
 
 from pymc_mogp.backends.cache import fingerprint
 from pymc_mogp.backends.interpret import fill_masks
-from pymc_mogp.backends.native import Native
-from pymc_mogp.backends.ops import Call, Routine
+from pymc_mogp.backends.ops import Routine, RoutineOp
+from pymc_mogp.backends.routine import NumbaRoutine
 
 # Compiled code names a Python routine by its place here, so that the code can be kept on disk. The function's graph
 # keeps the routine alive, and its place is free again once that is gone.
 _ROUTINES: WeakValueDictionary[int, Routine] = WeakValueDictionary()
 
 
-@register_funcify_and_cache_key(Call)
-def _funcify(op: Call, node: Apply, **_: Any) -> tuple[Callable, str]:
+@register_funcify_and_cache_key(RoutineOp)
+def _funcify(op: RoutineOp, node: Apply, **_: Any) -> tuple[Callable, str]:
     fill_masks(node.inputs)
     arguments = tuple((np.dtype(x.dtype), x.ndim) for x in node.inputs)
-    call, key = op.routine.caller(arguments) if isinstance(op.routine, Native) else _in_object_mode(op)
-    key = fingerprint(key, arguments, Native, _in_object_mode.__code__, _funcify.__code__)
+    call, key = op.routine.caller(arguments) if isinstance(op.routine, NumbaRoutine) else _in_object_mode(op)
+    key = fingerprint(key, arguments, NumbaRoutine, _in_object_mode.__code__, _funcify.__code__)
     if len(node.outputs) > 1:
         return call, key
 
@@ -40,7 +40,7 @@ def _run(place: int, arrays: tuple) -> tuple:
     return tuple(np.asarray(value, order="C") for value in _ROUTINES[place](*arrays))
 
 
-def _in_object_mode(op: Call) -> tuple[Callable, str]:
+def _in_object_mode(op: RoutineOp) -> tuple[Callable, str]:
     place = next((k for k, routine in _ROUTINES.items() if routine is op.routine), None)
     if place is None:
         place = next(k for k in itertools.count() if _ROUTINES.setdefault(k, op.routine) is op.routine)

@@ -8,7 +8,8 @@ import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
 from pymc_mogp.backends.evaluate import shape_of
-from pymc_mogp.cov.stacked import Stacked, as_float, require
+from pymc_mogp.cov.stacked import Stacked, require
+from pymc_mogp.data.arrays import as_float
 
 
 class Components(Stacked):

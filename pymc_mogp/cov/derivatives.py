@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Callable, Sequence
 from functools import cache, reduce
-from math import comb, factorial, prod, sqrt
+from math import comb, factorial, prod
 from numbers import Integral
 from typing import Any
 
@@ -12,21 +12,14 @@ import pytensor.tensor as pt
 from pymc.gp import cov
 from pytensor.tensor import TensorVariable
 
-from pymc_mogp.cov.matern import Matern72, Matern92, matern, matern_coefficients
-from pymc_mogp.cov.stacked import Stacked, as_float
+from pymc_mogp.cov.matern import matern, matern_coefficients
+from pymc_mogp.cov.stacked import Stacked
+from pymc_mogp.cov.traits import traits
+from pymc_mogp.data.arrays import as_float
 
 Order = tuple[int, ...]
 Partial = Callable[[Order], Any]  # a kernel's derivative in the lag, by order; the number 0 where it vanishes
 
-# Derivatives that the draws have, and the factor from scaled distance to the Matérn argument.
-MATERN = {
-    cov.Exponential: (0, 0.5),
-    cov.Matern12: (0, 1.0),
-    cov.Matern32: (1, sqrt(3)),
-    cov.Matern52: (2, sqrt(5)),
-    Matern72: (3, sqrt(7)),
-    Matern92: (4, 3.0),
-}
 COINCIDENT = 1e-40  # squared distances below this take the limit at zero, before negative powers overflow
 
 
@@ -84,23 +77,23 @@ def read_orders(orders: Sequence[Any]) -> list[Order]:
 
 def check_kernel(kernel: Any, orders: list[Order]) -> None:
     """Raise unless `kernel` is understood, and smooth enough for `orders`."""
-    kind, columns = type(kernel), len(orders[0])
+    kind, degree, columns = type(kernel), traits(kernel).degree, len(orders[0])
     if kind in (cov.Add, cov.Prod):
         for factor in kernel._factor_list:
             if isinstance(factor, cov.BaseCovariance):
                 check_kernel(factor, orders)
             elif pt.as_tensor_variable(factor).ndim:
                 raise TypeError("Derivatives takes kernels scaled or shifted by scalars, not by arrays.")
-    elif kind is cov.ExpQuad or kind in MATERN:
+    elif kind is cov.ExpQuad or degree is not None:
         if kernel.active_dims.max() >= columns or kernel.input_dim not in (columns, columns + 1):
             raise ValueError(
                 f"The orders cover {columns} input column(s), but {kind.__name__} is declared over "
                 f"{kernel.input_dim} and reads {kernel.active_dims.tolist()}."
             )
         for order in orders:
-            if kind in MATERN and sum(order[c] for c in kernel.active_dims) > MATERN[kind][0]:
+            if degree is not None and sum(order[c] for c in kernel.active_dims) > degree:
                 raise ValueError(
-                    f"{kind.__name__} has derivatives up to order {MATERN[kind][0]}, so not {order}. "
+                    f"{kind.__name__} has derivatives up to order {degree}, so not {order}. "
                     "Matern32, Matern52, Matern72 and Matern92 have 1 to 4, and ExpQuad has all."
                 )
     elif kind is not cov.Constant:
@@ -139,9 +132,9 @@ def leibniz(first: Partial, second: Partial) -> Partial:
 
 def stationary(kernel: cov.Stationary, lags: list[TensorVariable]) -> Partial:
     """Derivatives of ``g(|u|² / 2)`` with ``u = rate × lag``, by Faà di Bruno's formula."""
-    degree, factor = MATERN.get(type(kernel), (None, 1.0))
+    degree = traits(kernel).degree
     active = kernel.active_dims.tolist()
-    rates = factor / pt.broadcast_to(as_float(kernel.ls), (len(active),))
+    rates = traits(kernel).rate / pt.broadcast_to(as_float(kernel.ls), (len(active),))
     rate = [rates[k] for k in range(len(active))]
     u = [lags[column] * rate[k] for k, column in enumerate(active)]
     squared = sum(part**2 for part in u)

@@ -11,7 +11,8 @@ from pytensor.tensor import TensorVariable
 from scipy import sparse
 from scipy.sparse.csgraph import laplacian
 
-from pymc_mogp.cov.stacked import as_float, checked_index, require
+from pymc_mogp.cov.stacked import checked_index, require
+from pymc_mogp.data.arrays import as_float
 
 
 class Graph(Coregion):

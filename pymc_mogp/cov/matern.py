@@ -7,7 +7,7 @@ import pytensor.tensor as pt
 from pymc.gp.cov import Stationary
 from pytensor.tensor import TensorVariable
 
-from pymc_mogp.cov.stacked import as_float
+from pymc_mogp.data.arrays import as_float
 
 
 def matern_coefficients(degree: int, order: int = 0) -> dict[int, float]:

@@ -10,10 +10,7 @@ from pytensor.graph.basic import Constant
 from pytensor.raise_op import Assert
 from pytensor.tensor import TensorVariable
 
-
-def as_float(value: Any) -> TensorVariable:
-    """`value` as a float64 tensor. PyTensor alone would store 3 as int8 and 0.5 as float32."""
-    return pt.as_tensor_variable(value).astype("float64")
+from pymc_mogp.data.arrays import as_float
 
 
 def require(value: Any, test: Callable[[np.ndarray], np.ndarray], rule: str) -> None:

@@ -1,9 +1,7 @@
-"""The outputs' labels, and their coordinates in a model."""
+"""The outputs' coordinates in a model, and the order of arguments that lie over them."""
 
 import itertools
-from collections import Counter
-from collections.abc import Mapping, Sequence
-from numbers import Integral
+from collections.abc import Mapping
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -16,48 +14,10 @@ from pytensor.graph import Variable
 
 from pymc_mogp.backends.evaluate import current_value
 from pymc_mogp.cov import Graph
-from pymc_mogp.structure.names import as_pandas, by_name, is_count, match, names_of
+from pymc_mogp.data.labels import as_pandas, by_name, is_count, match, names_of
 
 _LABELLED: WeakKeyDictionary[pm.Model, Variable] = WeakKeyDictionary()
 """The length of the ``output`` coordinate that the library added to a model."""
-
-
-def read_labels(num_outputs: Any) -> tuple:
-    """Return the labels given, or 0 to ``p − 1`` for a count."""
-    labels: tuple
-    if isinstance(num_outputs, xr.DataArray):
-        num_outputs = num_outputs.to_numpy()
-    if isinstance(num_outputs, Integral) and not isinstance(num_outputs, bool):
-        labels = tuple(range(int(num_outputs)))
-    elif isinstance(num_outputs, str | set) or not hasattr(num_outputs, "__iter__"):
-        labels = ()
-    else:
-        labels = tuple(x.item() if isinstance(x, np.str_ | np.number) else x for x in num_outputs)
-    if not labels:
-        raise ValueError(f"`num_outputs` must be a positive count or a list of labels, not {num_outputs!r}.")
-    if repeated := [label for label, count in Counter(labels).items() if count > 1]:
-        raise ValueError(f"The outputs' labels must differ, but {repeated[0]!r} is repeated.")
-    return labels
-
-
-class _Implied(tuple):
-    """The labels of the dims of an argument. They order outputs that are only counted, but do not name them."""
-
-
-def labels_for(num_outputs: Any, *arguments: Any, implied: bool = True) -> tuple:
-    """Return `read_labels`. Outputs that are only counted take the labels of an argument that has some."""
-    labels = read_labels(num_outputs)
-    entries = [as_pandas(e) for value in arguments for e in (value if isinstance(value, list | tuple) else [value])]
-    for entry in sorted(entries, key=lambda entry: isinstance(entry, Variable)) if is_count(labels) else ():
-        if len(names := names_of(entry, 0) or ()) == len(labels) and not is_count(names):
-            return read_labels(names) if not isinstance(entry, Variable) else _Implied(names) if implied else labels
-    return labels
-
-
-def settle_labels(labels: tuple, others: Sequence | None) -> tuple:
-    """Return `labels`, or a count if they are only implied by some dims and `others` are not the same ones."""
-    unconfirmed = isinstance(labels, _Implied) and set(labels) != set(others or ())
-    return tuple(range(len(labels)) if unconfirmed else labels)
 
 
 def in_order(value: Any, labels: tuple, name: str) -> Any:

@@ -7,16 +7,16 @@ import numpy as np
 import pymc as pm
 
 from pymc_mogp.backends.evaluate import shape_of
-from pymc_mogp.cov.stacked import as_float
-from pymc_mogp.models.coords import in_order, labels_for
+from pymc_mogp.cov.coregionalized import Coregionalized
+from pymc_mogp.cov.terms import Component, KernelReader, summands
+from pymc_mogp.data.arrays import as_float, per_output
+from pymc_mogp.data.format import InputFormat
+from pymc_mogp.data.labels import labels_for
+from pymc_mogp.models.coords import in_order
 from pymc_mogp.models.coupling import Coupling, Given, Share
-from pymc_mogp.models.data import Declared
 from pymc_mogp.models.gp import MultiOutputGP
-from pymc_mogp.models.means import per_output
 from pymc_mogp.models.priors import POOLED
-from pymc_mogp.solvers.choice import Request
-from pymc_mogp.structure.form import Form
-from pymc_mogp.structure.terms import Component, Reader, summands
+from pymc_mogp.solvers.request import Request
 
 _AXES = {"B": 2, "W": 2, "kappa": 1, "rank": 0}
 
@@ -125,12 +125,12 @@ class ICM(MultiOutputGP):
         delays: Any = None,
         only: Any = None,
         name: str = "ICM",
-        solver: Request = "auto",
+        solver: str | Request = "auto",
     ) -> None:
         labels = labels_for(num_outputs, means, B, W, kappa, delays, implied=only is None)
         given = {"B": B, "W": W, "kappa": kappa, "rank": rank}
         components = _components(_kernels(kernel), labels, given, False, delays, only, name)
-        self._declare(Declared(components, None, -1), labels, [means], solver)
+        super().__init__(Coregionalized(components, len(labels)), labels, means=means, solver=solver)
 
 
 class LCM(MultiOutputGP):
@@ -154,12 +154,12 @@ class LCM(MultiOutputGP):
         delays: Any = None,
         only: Any = None,
         name: str = "LCM",
-        solver: Request = "auto",
+        solver: str | Request = "auto",
     ) -> None:
         labels = labels_for(num_outputs, means, B, W, kappa, delays, implied=only is None)
         given = {"B": B, "W": W, "kappa": kappa, "rank": rank}
         components = _components(_kernels(kernels), labels, given, True, delays, only, name)
-        self._declare(Declared(components, None, -1), labels, [means], solver)
+        super().__init__(Coregionalized(components, len(labels)), labels, means=means, solver=solver)
 
 
 class MultiOutputMarginal(MultiOutputGP):
@@ -192,7 +192,7 @@ class MultiOutputMarginal(MultiOutputGP):
         *,
         rank: Any = 1,
         name: str = "ICM",
-        solver: Request = "auto",
+        solver: str | Request = "auto",
     ) -> None:
         given, listed = {"B": B, "W": W, "kappa": kappa, "rank": rank}, _kernels(kernels)
         each = any(_is_listed(key, value) for key, value in given.items())
@@ -205,9 +205,9 @@ class MultiOutputMarginal(MultiOutputGP):
         if more or (input_dim is not None and not -input_dim <= index < input_dim):
             raise ValueError(f"`active_dims` must name the one column that holds the output index, not {active_dims}.")
         index = -1 if input_dim is not None and index == input_dim - 1 else index
-        if input_dim is not None and input_dim > 1:
-            reader = Reader(Form(len(labels), input_dim - 1, indexed=True, index_column=index), None)
-            for kernel in listed if len(labels) > 1 else ():
+        if input_dim is not None and input_dim > 1 and len(labels) > 1:
+            reader = KernelReader(InputFormat(len(labels), input_dim - 1, indexed=True, index_column=index), None)
+            for kernel in listed:
                 reader.of_inputs(kernel)
         components = _components(listed, labels, given, each, None, None, name)
-        self._declare(Declared(components, input_dim, index), labels, [means], solver)
+        super().__init__(Coregionalized(components, len(labels), index, input_dim), labels, means=means, solver=solver)

@@ -1,4 +1,4 @@
-"""A model's matrices ``B``: checked where the user gives them, and made from the data's units where not."""
+"""A model's matrices ``B``: checked where the user gives them, and made from the data's spread where not."""
 
 import itertools
 from collections.abc import Sequence
@@ -12,12 +12,11 @@ import pytensor.tensor as pt
 from pytensor.graph import Variable
 
 from pymc_mogp.backends.evaluate import current_value, is_constant, shape_of
-from pymc_mogp.cov.stacked import as_float
-from pymc_mogp.models import priors
+from pymc_mogp.cov.matrices import checked_covariance
+from pymc_mogp.data.arrays import as_float, per_output
+from pymc_mogp.data.scales import DefaultPriors
 from pymc_mogp.models.coords import add_coord, output_dims
-from pymc_mogp.models.means import per_output
-from pymc_mogp.structure.matrices import checked_covariance
-from pymc_mogp.structure.units import Units
+from pymc_mogp.models.priors import POOLED, full_rank, half_normal, loadings, pooled
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +35,7 @@ class Given:
         """Check the arguments for `p` outputs."""
         if rank is not None and not (isinstance(rank, Integral) and 1 <= int(rank) <= p):
             raise ValueError(f"`rank` must be None or a whole number from 1 to {p}, not {rank!r}.")
-        if B is priors.POOLED:
+        if B is POOLED:
             return cls(None, None, None, None, True)
         if B is not None:
             if W is not None or kappa is not None:
@@ -64,78 +63,74 @@ class Given:
         """Whether the library makes a ``B`` that varies, and so records it."""
         return self.B is None and not (self.complete and is_constant(self.W) and is_constant(self.kappa))
 
-    def matrix(self, name: str, units: Units, chosen: np.ndarray, dim: str, first: str = "") -> Variable:
-        """Return ``B`` among the `chosen` outputs, adding any missing prior to the present model.
-
-        `first` is the `name` of the model's first ``B``.
-        """
+    def matrix(self, name: str, priors: DefaultPriors, dim: str, first: str = "") -> Variable:
+        """Return ``B``, adding any missing prior to the present model. `first` is the `name` of the model's first."""
         if self.B is not None:
             return self.B
-        W, kappa, spread, sparse = self.W, self.kappa, units.spread[chosen], units.sparse[chosen]
-        if self.pooled and len(chosen) > 1:
-            B = priors.pooled(name, spread, dim, first)
+        W, kappa, p = self.W, self.kappa, len(priors.labels)
+        if self.pooled and p > 1:
+            B = pooled(name, priors, dim, first)
         elif W is None and kappa is None and self.rank is None:
-            B = priors.full_rank(name, spread, sparse, dim)
+            B = full_rank(name, priors, dim)
         else:
-            if W is None:
-                W = priors.loadings(name, spread, units.second_moments[np.ix_(chosen, chosen)], self.rank or 1, dim)
-            kappa = priors.half_normal(f"{name}_kappa", spread**2, sparse, dim) if kappa is None else kappa
-            B = pt.dot(W, W.T) + np.eye(len(chosen)) * kappa
-        return checked_covariance(B, len(chosen), "`W @ W.T + diag(kappa)`")
+            W = loadings(name, priors, self.rank or 1, dim) if W is None else W
+            kappa = half_normal(f"{name}_kappa", np.square(priors.spread), priors, dim) if kappa is None else kappa
+            B = pt.dot(W, W.T) + np.eye(p) * kappa
+        return checked_covariance(B, p, "`W @ W.T + diag(kappa)`")
 
 
 class Coupling:
     """The matrices of one model, which cover the outputs numbered in `chosen` and are zero elsewhere.
 
-    Their priors join the model when the first matrix is asked for, which is when the data's units are known.
+    Their priors join the model when the first matrix is asked for, which is when the data are known.
     """
 
     def __init__(self, name: str, labels: tuple, given: Sequence[Given], chosen: np.ndarray, stacked: bool) -> None:
         self.name, self.labels, self.given, self.chosen, self.stacked = name, labels, given, chosen, stacked
         self.complete = all(part.complete for part in given)
-        self.model: Any = pm.Model.get_context(error_if_none=False)
+        self.has_loadings = any(g.B is None and g.W is None and (g.rank or g.kappa is not None) for g in given)
+        """Whether the library supplies a `W`."""
+        self.model: pm.Model = pm.Model.get_context(error_if_none=False)
         if self.model is None and not self.complete:
             raise TypeError("The library adds priors for `B`, so create the GP inside a `with pm.Model():` block.")
         self.matrices: list[Variable] = []
-        self.units: Units | None = None
-        self.recorded: Any = None
+        self.priors: DefaultPriors | None = None
+        self.recorded: Variable | None = None
 
-    def matrix(self, index: int, units: Units | None) -> Variable:
+    def matrix(self, index: int, priors: DefaultPriors | None) -> Variable:
         """Return one of the matrices."""
         taken_back = self.recorded is not None and self.model.named_vars.get(self.recorded.name) is not self.recorded
         if not self.matrices or taken_back:
-            self.units = units or Units.standard(self.labels)
-            self.matrices = self._create(self.units)
-        elif not self.complete and self.units and self.units.points is None and units and units.points is not None:
+            self.priors = priors or DefaultPriors.standard(self.labels)
+            self.matrices = self._create(self.priors)
+        elif not self.complete and self.priors and not self.priors.count and priors and priors.count:
             raise ValueError(
                 f"The priors of `{self.name}` were fixed at unit scale when its `cov_func` was evaluated or its "
                 "`prior` was called. Call `marginal_likelihood` first, so that they follow the data."
             )
         return self.matrices[index]
 
-    def _create(self, units: Units) -> list[Variable]:
+    def _create(self, priors: DefaultPriors) -> list[Variable]:
         model, p = self.model, len(self.labels)
         if model is not None and any(part.adds_variables for part in self.given):
             with model:
-                matrices = self._add_to(model, units)
+                matrices = self._add_to(model, priors)
         else:
-            matrices = [part.matrix(self.name, units, self.chosen, "") for part in self.given]
+            matrices = [part.matrix(self.name, priors.of_outputs(self.chosen), "") for part in self.given]
         if np.array_equal(self.chosen, np.arange(p)):
             return matrices
         embedding = np.eye(p)[:, self.chosen]
         return [pt.dot(pt.dot(embedding, B), embedding.T) for B in matrices]
 
-    def _add_to(self, model: pm.Model, units: Units) -> list[Variable]:
+    def _add_to(self, model: pm.Model, priors: DefaultPriors) -> list[Variable]:
         """Add the priors, ``{name}_B`` and ``{name}_corr``. A name that is taken gets a number."""
         names = (self.name if k == 1 else f"{self.name}{k}" for k in itertools.count(1))
         name = next(n for n in names if model.name_for(f"{n}_B") not in model.named_vars)
-        output_dims(model, units.labels, name)  # the plain names are for all outputs
-        dims: tuple[str, ...] = output_dims(model, tuple(units.labels[j] for j in self.chosen), name)
+        output_dims(model, priors.labels, name)  # the plain names are for all outputs
+        own = priors.of_outputs(self.chosen)
+        dims: tuple[str, ...] = output_dims(model, own.labels, name)
         prefixes = [f"{name}_{q}" if self.stacked else name for q in range(len(self.given))]
-        matrices = [
-            g.matrix(prefix, units, self.chosen, dims[0], prefixes[0])
-            for g, prefix in zip(self.given, prefixes, strict=True)
-        ]
+        matrices = [g.matrix(prefix, own, dims[0], prefixes[0]) for g, prefix in zip(self.given, prefixes, strict=True)]
         B = pt.stack(matrices) if self.stacked else matrices[0]
         if self.stacked:
             dims = (add_coord(model, "component", tuple(range(len(matrices))), name), *dims)
@@ -153,6 +148,6 @@ class Share:
     coupling: Coupling
     index: int
 
-    def matrix(self, units: Units | None) -> Variable:
+    def matrix(self, priors: DefaultPriors | None) -> Variable:
         """Return the matrix."""
-        return self.coupling.matrix(self.index, units)
+        return self.coupling.matrix(self.index, priors)

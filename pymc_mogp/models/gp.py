@@ -1,37 +1,306 @@
-"""`MultiOutputGP`: any stacked covariance, and the base of the coregionalized models."""
+"""The GP classes, with every method that users call on them."""
 
-from collections.abc import Sequence
-from typing import Any
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+from functools import partial
+from typing import Any, Self
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+import xarray as xr
 from pytensor.graph import Variable
 
-from pymc_mogp.backends.evaluate import current_value
-from pymc_mogp.models.approximate import Approximated, require_summable
-from pymc_mogp.models.coords import in_order, labels_for, read_dims, settle_labels
-from pymc_mogp.models.coupling import Share
-from pymc_mogp.models.data import Data, Declared, index_column, read_latent, read_observed
-from pymc_mogp.models.forecast import Forecast
-from pymc_mogp.models.latent import add_latent
-from pymc_mogp.models.means import Mean, read_means
-from pymc_mogp.models.noise import default_noise, noise_or_sigma, read_noise
-from pymc_mogp.models.partitions import is_summarised, read_summarised
-from pymc_mogp.models.predictive import Query
-from pymc_mogp.models.process import Process
-from pymc_mogp.models.reduced import whole_units
-from pymc_mogp.models.variables import register
-from pymc_mogp.solvers.choice import Choice, Request, check_request, choose
-from pymc_mogp.structure.coregionalized import Coregionalized
-from pymc_mogp.structure.linear import unknown_levels
-from pymc_mogp.structure.names import is_count
-from pymc_mogp.structure.system import System
-from pymc_mogp.structure.terms import Component, Reader, summands
-from pymc_mogp.structure.units import Units
+from pymc_mogp.backends.interpret import BUILDING
+from pymc_mogp.backends.machine import reserve
+from pymc_mogp.cov.coregionalized import Coregionalized
+from pymc_mogp.cov.linear import unknown_levels
+from pymc_mogp.cov.mean import Mean, is_affine, read_means
+from pymc_mogp.cov.terms import KernelReader
+from pymc_mogp.data.dask import is_summarised, read_summarised
+from pymc_mogp.data.format import DeclaredColumns
+from pymc_mogp.data.labels import (
+    Labels,
+    as_pandas,
+    is_count,
+    label_array,
+    labels_for,
+    names_of,
+    read_labels,
+    settle_labels,
+)
+from pymc_mogp.data.observations import Observations, read_observed
+from pymc_mogp.data.scales import DefaultPriors
+from pymc_mogp.data.summary import Summary
+from pymc_mogp.models.conditional import MarginalConditional
+from pymc_mogp.models.coords import declared_outputs, in_order, labelled_dims, read_dims
+from pymc_mogp.models.coupling import Coupling, Share
+from pymc_mogp.models.latent import LatentGP, add_latent, read_latent
+from pymc_mogp.models.likelihood import LeaveOut, MarginalLikelihood
+from pymc_mogp.models.marginal import MarginalGP
+from pymc_mogp.models.mixture import levels, summarise
+from pymc_mogp.models.noise import check_jitter, default_noise, noise_or_sigma, read_noise
+from pymc_mogp.models.predict import Conditional, ConditionalDistribution, summarise_over_draws
+from pymc_mogp.models.priors import default_priors
+from pymc_mogp.models.rollback import unchanged_on_error
+from pymc_mogp.models.rv import register
+from pymc_mogp.models.trace import Draws, SampledData, group, read_point
+from pymc_mogp.solvers.base import Solver
+from pymc_mogp.solvers.choice import AUTO, read_request
+from pymc_mogp.solvers.lowrank.approximation import Approximation
+from pymc_mogp.solvers.lowrank.summed import Summed
+from pymc_mogp.solvers.request import Check, Request
 
 
-class MultiOutputGP(Approximated):
+class GaussianProcess(ABC):
+    """What GPs with kernels and with equations share: they take data once, and then predict."""
+
+    num_components: int
+    """How many values `component` can take."""
+
+    def __init__(self, labels: Labels) -> None:
+        self.model: pm.Model = None
+        """The model that holds the data."""
+        self._labels: tuple = labels
+        self._likelihood: MarginalLikelihood | None = None
+        self._sampled: SampledData | None = None
+
+    @property
+    def labels(self) -> tuple:
+        """The outputs' labels."""
+        return tuple(self._labels)
+
+    @property
+    def num_outputs(self) -> int:
+        """``p``."""
+        return len(self._labels)
+
+    def conditional(
+        self,
+        name: str,
+        Xnew: Any,
+        pred_noise: bool = False,
+        *,
+        component: int | None = None,
+        jitter: float | None = None,
+        **kwargs: Any,
+    ) -> Variable:
+        """Add the function at `Xnew`, given the data, to the model, for ``pm.sample_posterior_predictive``.
+
+        Call it after ``pm.sample``: it is a free variable, which NUTS would otherwise sample.
+
+        Parameters
+        ----------
+        name : str
+        Xnew : array_like or pm.Data
+            In the form of the training inputs.
+        pred_noise : bool
+            Add fresh observation noise.
+        component : int, optional
+            Only this kernel's part, without the level or mean.
+        jitter : float, optional
+            A variance to add to each value. Draws need none.
+        **kwargs
+            Passed to the variable, such as `dims`.
+
+        Returns
+        -------
+        TensorVariable
+            ``(M,)`` in stacked form, ``(m, p)`` in wide form.
+        """
+        conditional = self._conditional(pred_noise, component)
+        form, model = conditional.form, pm.modelcontext(kwargs.get("model"))
+        X, values = form.read(Xnew, "Xnew")
+        form.split(values, "Xnew")
+        check_jitter(jitter or 0.0)
+        with unchanged_on_error([model]):
+            dims = read_dims(name, form.shape(len(values)), self.labels, model, kwargs)
+            if dims is None and form.wide and not is_count(self.labels):
+                dims = labelled_dims(name, self.labels, model)
+            return register(name, ConditionalDistribution(conditional, X, jitter), dims=dims, **kwargs)
+
+    def predict(
+        self,
+        Xnew: Any,
+        point: Mapping[str, Any] | None = None,
+        diag: bool = False,
+        pred_noise: bool = False,
+        *,
+        component: int | None = None,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return the conditional moments at `Xnew` for one value of the hyperparameters.
+
+        Parameters
+        ----------
+        point : dict, optional
+            Values by name, as from ``pm.find_MAP``. Needed unless all hyperparameters are fixed.
+        diag : bool
+            Return variances rather than the covariance.
+        Xnew, pred_noise, component
+            As for `conditional`.
+
+        Returns
+        -------
+        mean : ndarray
+            ``(M,)`` in stacked form, ``(m, p)`` in wide form.
+        spread : ndarray
+            The variances, shaped like `mean`, or the covariance of ``mean.ravel()``.
+        """
+        conditional, X = self._ask(Xnew, pred_noise, component)
+        hyper = read_point(conditional.graphs, point, self.model, self._sampled)
+        conditional.review([hyper], X)
+        shape = conditional.form.shape(len(X))
+        if not diag:
+            cells = int(np.prod(shape))
+            reserve(40.0 * cells**2, f"The covariance of {cells:,} values", "Pass diag=True for their variances.")
+        mean, spread = conditional.moments(hyper, X, "variance" if diag else "covariance")
+        return mean.reshape(shape), spread.reshape(shape) if diag else spread
+
+    def predict_posterior(
+        self,
+        idata: Any,
+        Xnew: Any,
+        *,
+        pred_noise: bool = False,
+        component: int | None = None,
+        prob: float = 0.9,
+        progressbar: bool = True,
+    ) -> xr.Dataset:
+        """Summarise the predictions at `Xnew` over all posterior draws. The model is left as it is.
+
+        Parameters
+        ----------
+        idata : xarray.DataTree
+            From ``pm.sample``. Thin it first to save time.
+        prob : float
+            The mass between `lower` and `upper`, with equal tails.
+        progressbar : bool
+        Xnew, pred_noise, component
+            As for `conditional`.
+
+        Returns
+        -------
+        xarray.Dataset
+            `mean`, `sd`, `lower` and `upper` of the mixture over draws. They lie over ``(point, output)`` in
+            wide form. In stacked form they lie over ``point``, along which ``output`` is a coordinate.
+        """
+        levels(prob)
+        conditional, X = self._ask(Xnew, pred_noise, component)
+        draws = self._draws(conditional.graphs, idata)
+        found = summarise_over_draws(conditional, draws, X, partial(summarise, prob=prob), progressbar)
+        form, labels = conditional.form, label_array(self.labels)
+        dims = ("point", "output") if form.wide else ("point",)
+        output = labels if form.wide else ("point", labels[form.split(X, "Xnew")[1]])
+        variables = {name: (dims, values.reshape(form.shape(len(X)))) for name, values in found.items()}
+        return xr.Dataset(variables, {"point": np.arange(len(X)), "output": output}, {"prob": prob})
+
+    def compute_log_likelihood(
+        self, idata: xr.DataTree, leave_out: str = "cell", *, progressbar: bool = True
+    ) -> xr.DataTree:
+        """Add to `idata` the ``log_likelihood`` group that ``az.loo`` and ``az.compare`` read, and return it.
+
+        Parameters
+        ----------
+        idata : xarray.DataTree
+        leave_out : {"cell", "input"}
+            Each term is the density of one value, or of all values at one input, given all the others.
+        progressbar : bool
+        """
+        if self._observed.observations.latent:
+            raise ValueError("After `prior` the likelihood is your own: use `pm.compute_log_likelihood`.")
+        assert self._sampled
+        leaving, name = self._leave_out(idata, leave_out), self._sampled.name
+        self._observed.review(leaving.draws, None)
+        values = leaving.log_likelihood(name, progressbar)
+        others = group(idata, "log_likelihood").drop_vars([name, values.dims[-1]], errors="ignore")
+        idata["log_likelihood"] = others.assign({name: values})
+        return idata
+
+    def with_data(self, X: Any, y: Any = None, yerr: Any = None) -> Self:
+        """Return the same GP conditioned on other data. This GP and its model stay as they are.
+
+        The kernels, noise, variables and priors are those of this GP, so its points and traces apply. The prior of any
+        unknown levels stays centred on the first data.
+
+        Parameters
+        ----------
+        X, y : array_like
+            In the form of the first data, stacked or wide. To add to those, pass old and new together.
+        yerr : array_like, optional
+            Known standard errors, shaped like `y`. Needed if the first data had them.
+        """
+        likelihood = self._observed
+        first = likelihood.observations
+        if first.latent:
+            raise ValueError("After `prior` the likelihood is your own, so the GP cannot take other data.")
+        with BUILDING, self.model or nullcontext():
+            observations = self._read(DeclaredColumns(form=first.form), first.order, X, y, yerr)
+            if observations.yerr is None and first.yerr is not None:
+                raise ValueError("The first data had `yerr`, which is part of the noise. Pass it again, or zeros.")
+            other = copy.copy(self)
+            other._likelihood = likelihood.with_observations(observations)
+        return other
+
+    @abstractmethod
+    def _read(self, columns: DeclaredColumns, labels: tuple, X: Any, y: Any, yerr: Any) -> Observations:
+        """Check the user's data."""
+
+    @abstractmethod
+    def _conditional(self, pred_noise: bool, component: int | None) -> Conditional:
+        """Return the whole function given the data, or one of its components."""
+
+    @property
+    def _observed(self) -> MarginalLikelihood:
+        if self._likelihood is None:
+            raise ValueError("This GP has no data yet: call `marginal_likelihood` first.")
+        return self._likelihood
+
+    def _ask(self, Xnew: Any, pred_noise: bool, component: int | None) -> tuple[Conditional, np.ndarray]:
+        """Return `_conditional`, and the new inputs as a matrix. The model's dims may name their columns."""
+        with BUILDING, self.model or nullcontext():
+            conditional = self._conditional(pred_noise, component)
+            X = conditional.form.read(Xnew, "Xnew")[1]
+        conditional.form.split(X, "Xnew")
+        return conditional, X
+
+    def _draws(self, graphs: Sequence[Variable], idata: Any) -> Draws:
+        return Draws(graphs, idata, self.model, self._sampled)
+
+    def _leave_out(self, idata: Any, leave_out: str) -> LeaveOut:
+        likelihood = self._observed
+        return LeaveOut(likelihood, self._draws([*likelihood.graphs, likelihood.observations.y], idata), leave_out)
+
+    @contextmanager
+    def _adding(self, name: str, others: Sequence[pm.Model] = ()) -> Iterator[pm.Model]:
+        """Yield the model that is to get the data. It and the `others` are left as they were if those are refused."""
+        model = pm.modelcontext(None)
+        if self._sampled is not None:
+            raise ValueError(
+                f"This GP already has the data of `{self._sampled.name}`. Stack all data in one call, make a second "
+                "GP, or call `with_data` to predict from other data."
+            )
+        if model.name_for(name) in model.named_vars:
+            raise ValueError(f"Variable name {name} already exists.")
+        with unchanged_on_error([model, *others]):
+            yield model
+
+    def _keep(self, model: pm.Model, name: str, likelihood: MarginalLikelihood) -> None:
+        """Remember the data that `model` has accepted as the variable `name`."""
+        data = likelihood.observations
+        self.model, self._labels, self._likelihood = model, data.labels, likelihood
+        observed = None if data.latent else data.y
+        self._sampled = SampledData(model, model.name_for(name), [*likelihood.graphs, data.y], observed)
+
+    def _labels_in(self, model: pm.Model, y: Any = None) -> tuple:
+        """Outputs that are only counted take the labels of the model's own ``output`` coordinate."""
+        known = declared_outputs(model)
+        labels = settle_labels(self._labels, names_of(as_pandas(y), 1) or known)
+        return read_labels(known) if is_count(labels) and len(known) == self.num_outputs else tuple(labels)
+
+
+class MultiOutputGP(GaussianProcess):
     """A GP over several outputs with any covariance on stacked inputs.
 
     Products with `Coregion` are recognised, and get the same solvers as `ICM` and `LCM`. Models add:
@@ -52,72 +321,68 @@ class MultiOutputGP(Approximated):
         `Hilbert` and `Inducing` ask for an approximation.
     """
 
-    _NO_DATA = " or `prior` first. For a part of a sum of GPs, ask the sum, with `component=`."
+    _likelihood: MarginalGP | None
 
-    def __init__(self, cov_func: Any, num_outputs: Any, *, means: Any = None, solver: Request = "auto") -> None:
+    def __init__(self, cov_func: Any, num_outputs: Any, *, means: Any = None, solver: str | Request = "auto") -> None:
         if not isinstance(cov_func, pm.gp.cov.BaseCovariance):
             raise TypeError(f"`cov_func` must be a `pm.gp.cov` kernel, not a {type(cov_func).__name__}.")
-        parts = cov_func.components if isinstance(cov_func, Coregionalized) else map(Component, summands(cov_func))
-        self._declare(
-            Declared(list(parts), None, index_column(cov_func)), labels_for(num_outputs, means), [means], solver
-        )
-
-    def _declare(self, declared: Declared, labels: tuple, means: Sequence[Any], solver: Request) -> None:
-        check_request(solver)
-        self._declared, self.labels, self._request = declared, labels, solver
-        self._means = [m if m is None else read_means(in_order(m, labels, "means"), len(labels)) for m in means]
-
-    @property
-    def num_components(self) -> int:
-        """How many values `component` can take."""
-        return len(self._declared.components)
+        super().__init__(labels_for(num_outputs, means))
+        self._kernel = Coregionalized.of(cov_func, self.num_outputs)
+        self._request = read_request(solver)
+        self._means = [] if means is None else [read_means(in_order(means, self.labels, "means"), self.num_outputs)]
+        self._priors: DefaultPriors | None = None
+        """The data set them, unless a saved fit has done so."""
+        self.num_components = len(self._kernel.components)
 
     @property
     def cov_func(self) -> pm.gp.cov.Covariance:
         """The covariance without noise, as a kernel on stacked inputs for stock `pm.gp` classes."""
-        declared = self._declared
-        width = declared.stacked_width if self._process is None else self._process.form.columns + 1
-        return Coregionalized(declared.components, width, self.num_outputs, declared.index_column)
-
-    @property
-    def choice(self) -> Choice:
-        """The solver for the data as they are now, and the reason for it."""
-        process = self.process
-        points = process.layout(process.data.y, lambda graph: graph).points
-        return self._latent or choose(process.system, points, process.request)
+        kernel = self._kernel
+        width = kernel.input_dim if self._likelihood is None else self._likelihood.form.columns + 1
+        return Coregionalized(kernel.components, self.num_outputs, kernel.index_column, input_dim=width)
 
     @property
     def solver(self) -> str:
         """``"dense"``, ``"kronecker"``, ``"statespace"`` or ``"lowrank"``. ``repr(gp)`` says why."""
-        return self.choice.solver.name
+        return self._solver.name
+
+    @property
+    def approximation(self) -> Approximation | None:
+        """The `Hilbert` or `Inducing` in use, with every size filled in. None if the solver is exact."""
+        request = self._observed.request
+        return request if isinstance(request, Approximation) else None
+
+    @property
+    def summary(self) -> Summary | None:
+        """All that the model knows of Dask data. `marginal_likelihood` takes it in place of them."""
+        source, solver = self._observed.observations.source, self._solver
+        return source.reduce(solver.reduction) if source and isinstance(solver, Summed) else None
 
     def __repr__(self) -> str:
         head = f"{type(self).__name__}: {self.num_outputs} output(s), {self.num_components} component(s)"
-        if self._process is None:
+        if self._likelihood is None:
             return f"<{head}, no data yet>"
-        solver, reason = self.choice
-        count = int(self.summary.survey.count.sum()) if self.summary else len(solver.points)
-        return f"<{head}, {count:,} values. Solver {solver.name}: {reason}>"
+        solver = self._solver
+        return f"<{head}, {solver.observations.count:,} values. Solver {solver.name}: {solver.reason}>"
 
     def __add__(self, other: object) -> "MultiOutputGP":
         if not isinstance(other, MultiOutputGP):
             return NotImplemented
-        a, b = self._declared, other._declared
-        ours, theirs = (
-            first if is_count(second) else settle_labels(first, second)
-            for first, second in [(self.labels, other.labels), (other.labels, self.labels)]
-        )
+        ours = self._labels if is_count(other.labels) else settle_labels(self._labels, other.labels)
+        theirs = other._labels if is_count(self.labels) else settle_labels(other._labels, self.labels)
         labels = theirs if is_count(ours) else ours
         if self.num_outputs != other.num_outputs or not (is_count(theirs) or theirs == labels):
             raise ValueError(f"Only GPs over the same outputs add, not {list(self.labels)} and {list(other.labels)}.")
-        widths, requests = {a.input_dim, b.input_dim} - {None}, {self._request, other._request} - {"auto"}
-        if len(widths) > 1 or a.index_column != b.index_column:
+        a, b = self._kernel, other._kernel
+        if len({a.columns.stated, b.columns.stated} - {None}) > 1 or a.index_column != b.index_column:
             raise ValueError("Only GPs with the same `input_dim` and index column add.")
+        requests = {self._request, other._request} - {AUTO}
         if len(requests) > 1:
             raise ValueError(f"The two GPs ask for different solvers: {self._request!r} and {other._request!r}.")
-        total = MultiOutputGP.__new__(MultiOutputGP)
-        declared = Declared([*a.components, *b.components], next(iter(widths), None), a.index_column)
-        total._declare(declared, labels, [*self._means, *other._means], next(iter(requests), "auto"))
+        stated = a.columns.stated or b.columns.stated
+        kernel = Coregionalized([*a.components, *b.components], self.num_outputs, a.index_column, stated)
+        total = MultiOutputGP(kernel, labels, solver=next(iter(requests), AUTO))
+        total._means = [*self._means, *other._means]
         return total
 
     def marginal_likelihood(
@@ -155,31 +420,31 @@ class MultiOutputGP(Approximated):
         **kwargs
             Passed to the variable, such as `dims`.
         """
-        with self._adding(name, jitter, self._prior_models) as model:
+        check_jitter(jitter)
+        with self._adding(name, [coupling.model for coupling in self._couplings]) as model:
             noise = noise_or_sigma(noise, sigma)
-            if is_summarised(X, y, yerr):
-                require_summable(self._request, self._means, kwargs)
-                data, source = read_summarised(self._declared, self._labels_in(model, y), X, y, yerr)
+            if kwargs and is_summarised(X, y, yerr):
+                raise TypeError(f"With Dask data there is no observed variable to take `{next(iter(kwargs))}`.")
+            data = self._read(self._kernel.columns, self._labels_in(model, y), X, y, yerr)
+            dims = read_dims(name, data.shape, data.labels, model, kwargs)
+            mean = Mean(self._means, data.form)
+            priors = self._priors or default_priors(data, mean, any(c.has_loadings for c in self._couplings))
+            reader = KernelReader(data.form, priors)
+            stated = read_noise(noise, noise_cov, data.order, reader)
+            terms = reader.components(self._kernel.components)
+            if not self._means:
+                mean = Mean([pt.constant(np.array(priors.level))], data.form)
+                terms.append(unknown_levels(priors))
+            if noise is None and noise_cov is None and data.yerr is None:
+                stated = default_noise(name, priors)
+            likelihood = MarginalGP(data, mean, terms, stated, jitter, self._request)
+            solver = likelihood.solver()
+            if data.source:
+                variable = pm.Potential(name, solver.log_density() + likelihood.validity)
             else:
-                data, source = read_observed(self._declared, self._labels_in(model, y), X, y, yerr), None
-                kwargs["dims"] = read_dims(name, data.shape, data.labels, model, kwargs)
-            mean, units = self._mean_and_units(data)
-            reader = Reader(data.form, units)
-            stated = read_noise(
-                in_order(noise, data.order, "noise"), in_order(noise_cov, data.order, "noise_cov"), reader
-            )
-            terms = reader.components(self._declared.components)
-            if all(part is None for part in self._means):
-                terms.append(unknown_levels(units.spread))
-            if noise is None and noise_cov is None and yerr is None:
-                stated = default_noise(name, units)
-            process = self._approximate(Process(data, mean, terms, stated, jitter, self._request), source)
-            choose(process.system, data.points, process.request)
-            if source is None:
-                variable = register(name, process, data.y, **kwargs)
-            else:
-                variable = pm.Potential(name, process.log_density(data.y, lambda graph: graph))
-        self._keep(model, name, process)
+                variable = register(name, likelihood, data.y, dims=dims, **kwargs)
+        self._keep(model, name, likelihood)
+        self._priors = priors
         return variable
 
     def prior(self, name: str, X: Any, *, jitter: float = 1e-8, **kwargs: Any) -> Variable:
@@ -200,40 +465,73 @@ class MultiOutputGP(Approximated):
         TensorVariable
             ``(N,)`` in stacked form, ``(n, p)`` in wide form.
         """
-        with self._adding(name, jitter, self._prior_models) as model:
+        check_jitter(jitter)
+        with self._adding(name, [coupling.model for coupling in self._couplings]) as model:
             stated = kwargs.get("dims") or kwargs.get("shape")
             axes = None if stated is None else len(stated) if isinstance(stated, list | tuple) else 1
-            data = read_latent(self._declared, self._labels_in(model), X, axes)
+            data = read_latent(self._kernel, self._labels_in(model), X, axes)
             dims = read_dims(name, data.shape, data.labels, model, kwargs)
             if kwargs:
                 raise TypeError(f"`prior` takes no argument `{next(iter(kwargs))}`.")
-            mean = Mean([part for part in self._means if part is not None], data.form)
-            terms = Reader(data.form, Units.standard(data.labels)).components(self._declared.components)
-            request = self._settle(self._request, System(terms, self.num_outputs, data.centre), data)
-            process, self._latent = add_latent(name, data, mean, terms, float(jitter), request, dims)
-        self._keep(model, name, process)
-        return process.data.y
+            terms = KernelReader(data.form, DefaultPriors.standard(data.labels)).components(self._kernel.components)
+            likelihood = add_latent(name, data, Mean(self._means, data.form), terms, float(jitter), self._request, dims)
+        self._keep(model, name, likelihood)
+        return likelihood.observations.y
 
-    def query(self, pred_noise: bool, component: int | None) -> Query:
+    def check_approximation(self, idata: Any = None, Xnew: Any = None) -> Check | None:
+        """Judge the approximation, and name one that would do if it does not. None if the solver is exact.
+
+        Predictions and `compute_log_likelihood` run this check themselves, and warn if it fails.
+
+        Parameters
+        ----------
+        idata : xarray.DataTree or dict, optional
+            A trace or a point. Needed unless all hyperparameters are fixed.
+        Xnew : array_like, optional
+            Inputs at which you mean to predict.
+        """
+        likelihood = self._observed
+        if likelihood.request.exact:
+            return None
+        X = None if Xnew is None else self._ask(Xnew, False, None)[1]
+        if isinstance(idata, xr.DataTree | xr.Dataset):
+            return likelihood.check(self._draws(likelihood.graphs, idata), X)
+        return likelihood.check([read_point(likelihood.graphs, idata, self.model, self._sampled)], X)
+
+    def _read(self, columns: DeclaredColumns, labels: tuple, X: Any, y: Any, yerr: Any) -> Observations:
+        if not is_summarised(X, y, yerr):
+            return read_observed(columns, labels, X, y, yerr)
+        if not self._request.sums:
+            raise ValueError(
+                f"Dask data enter as sums over a fixed basis, so they need solver=Hilbert(), not {self._request!r}."
+            )
+        if not all(map(is_affine, self._means)):
+            raise ValueError("With Dask data, `means` must be constants or `Linear`. Subtract any other mean from `y`.")
+        return read_summarised(columns, labels, X, y, yerr)
+
+    def _conditional(self, pred_noise: bool, component: int | None) -> MarginalConditional:
         count = self.num_components
         if component is not None and component not in range(-count, count):
             raise ValueError(f"`component` must be a whole number from 0 to {count - 1}, not {component!r}.")
-        if pred_noise and self._latent:
+        if pred_noise and self._observed.observations.latent:
             raise ValueError("After `prior` the noise belongs to your own likelihood, so `pred_noise` cannot add it.")
-        return Forecast(self.process, pred_noise, None if component is None else component % count)
+        return MarginalConditional(self._observed, pred_noise, None if component is None else component % count)
 
     @property
-    def _prior_models(self) -> list[pm.Model]:
-        """The models that the priors of ``B`` go to."""
-        return [c.mixing.coupling.model for c in self._declared.components if isinstance(c.mixing, Share)]
+    def _observed(self) -> MarginalGP:
+        if self._likelihood is None:
+            raise ValueError(
+                "This GP has no data yet: call `marginal_likelihood` or `prior` first. For a part of a sum of GPs, "
+                "ask the sum, with `component=`."
+            )
+        return self._likelihood
 
-    def _mean_and_units(self, data: Data) -> tuple[Mean, Units]:
-        """The spread is taken about the mean where that is known, and about the sample mean where not."""
-        given, cell = [part for part in self._means if part is not None], data.points.cell
-        rows = pt.constant(data.form.rows(current_value(data.X), "X"))  # type: ignore[arg-type]
-        known, default = current_value(Mean(given, data.form)(rows)), not given
-        values = (np.ravel(current_value(data.y)) - (0.0 if known is None else known))[cell]  # type: ignore[arg-type]
-        units = Units.measure(data.labels, data.points, values, default or known is None)
-        if data.survey is not None:
-            units = whole_units(units, data.survey, Mean(given, data.form), default or known is None)
-        return Mean([*given, pt.constant(units.level)] if default else given, data.form), units
+    @property
+    def _solver(self) -> Solver:
+        """The one that a sampler uses."""
+        likelihood = self._observed
+        return likelihood.source if isinstance(likelihood, LatentGP) else likelihood.solver()
+
+    @property
+    def _couplings(self) -> list[Coupling]:
+        return [part.mixing.coupling for part in self._kernel.components if isinstance(part.mixing, Share)]

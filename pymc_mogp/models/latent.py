@@ -13,18 +13,21 @@ from pytensor.graph import Variable
 from pytensor.raise_op import CheckAndRaise
 
 from pymc_mogp.backends.derived import derive
-from pymc_mogp.backends.evaluate import current_value, is_constant
+from pymc_mogp.backends.evaluate import current_value, is_constant, known_value
+from pymc_mogp.cov.coregionalized import Coregionalized
+from pymc_mogp.cov.mean import Mean
+from pymc_mogp.cov.structure import GPStructure
+from pymc_mogp.cov.terms import Term, reads_index
+from pymc_mogp.data.arrays import as_data
+from pymc_mogp.data.format import output_of
+from pymc_mogp.data.labels import as_pandas, is_count
+from pymc_mogp.data.observations import Observations
 from pymc_mogp.models.coords import labelled_dims
-from pymc_mogp.models.data import Data
-from pymc_mogp.models.means import Mean
+from pymc_mogp.models.marginal import INVALID, MarginalGP, validity
 from pymc_mogp.models.noise import Noise
-from pymc_mogp.models.process import INVALID, Process, validity
-from pymc_mogp.solvers.choice import Choice, Request, choose
+from pymc_mogp.solvers.base import Solver
 from pymc_mogp.solvers.latent import STALE, linear_latent
-from pymc_mogp.structure.layout import Layout
-from pymc_mogp.structure.names import is_count
-from pymc_mogp.structure.system import System, output_of
-from pymc_mogp.structure.terms import Term
+from pymc_mogp.solvers.request import Request
 
 _STRIDE = 1e4
 
@@ -43,7 +46,7 @@ def _normals(name: str, shape: tuple, X: Variable) -> Variable:
     """
     if is_constant(X):
         return pm.Normal(name, 0.0, 1.0, shape=shape)
-    [offset] = derive(partial(_offset, zlib.crc32(np.asarray(current_value(X)).tobytes())), [X])
+    [offset] = derive(partial(_offset, zlib.crc32(np.asarray(known_value(X)).tobytes())), [X])
     z = pm.Normal(name, offset, 1.0, shape=shape) - offset
     left = _STRIDE * pt.round(z.ravel()[0] / _STRIDE)
     return _checked(z, pt.eq(left, 0.0) | pt.any(abs(z - left) > 10), STALE)
@@ -54,39 +57,74 @@ def _checked(values: Variable, holds: Variable, message: str) -> Variable:
     return CheckAndRaise(ValueError, message)(values + pt.switch(holds, 0.0, np.nan), holds)
 
 
+class LatentGP(MarginalGP):
+    """A GP that observes the function itself, which `source` has put into the model. Its jitter counts as noise."""
+
+    def __init__(self, f: Variable, structure: GPStructure, source: Solver, jitter: float, request: Request) -> None:
+        variances = sum(pt.diag(group.B) * group.variance(source.rows).mean() for group in structure.kernels)
+        noise = jitter * variances + np.float64(1e-200)
+        super().__init__(replace(source.observations, y=f), structure.mean, structure.terms, Noise(), noise, request)
+        self.noiseless, self.source = structure, source
+
+    @property
+    def checked_structure(self) -> GPStructure:
+        return self.noiseless
+
+
+def read_latent(kernel: Coregionalized, labels: tuple, X: Any, axes: int | None) -> Observations:
+    """Check the inputs of `prior`. The format follows from the result's `axes`, or else from the kernels."""
+    p, columns = len(labels), kernel.columns
+    value = as_data(as_pandas(X), "X")[1]
+    width = value.shape[-1] if value.ndim > 1 else 1
+    wide = axes == 2 if axes else p > 1 and (width == 1 or width < columns.stacked_width)
+    form = columns.format_of(X, p, wide)
+    inputs, matrix = form.read(X, "X")
+    if wide and not axes and width > 1 and set(np.unique(matrix[:, columns.index_column])) == set(range(p)):
+        first = next(part.kernel for part in kernel.components if isinstance(part.kernel, pm.gp.cov.Covariance))
+        error = reads_index(first, replace(form, columns=width - 1))
+        raise ValueError(f"{error} If that column really is an input, pass shape={form.shape(len(matrix))}.")
+    return replace(Observations.of(form, labels, inputs, pt.constant(np.zeros(form.shape(len(matrix))))), latent=True)
+
+
 def add_latent(
-    name: str, data: Data, mean: Mean, terms: Sequence[Term], jitter: float, request: Request, dims: Any
-) -> tuple[Process, Choice]:
-    """Add the function at ``data.X`` to the present model, and return the process that observes it."""
+    name: str,
+    data: Observations,
+    mean: Mean,
+    terms: Sequence[Term],
+    jitter: float,
+    request: Request,
+    dims: tuple | None,
+) -> LatentGP:
+    """Add the function at ``data.X`` to the present model, and return the GP that observes it."""
     form, p = data.form, data.form.outputs
-    system, layout = System(terms, p, data.centre), Layout(data.arrange, [data.X], data.points)
+    structure = GPStructure(terms, p, data.centre, mean=mean)
+    request = request.settle(structure, data)
     # The solver sees no noise here, so a plain one stands in: only the kernels can be an obstacle.
-    smooth = System([term for term in terms if not term.white], p, data.centre, pt.ones(p))
-    choice, rows = choose(smooth, data.points, request, latent=True), form.symbolic_rows(data.X, "X")
+    smooth = GPStructure([term for term in terms if not term.white], p, data.centre, pt.ones(p))
+    solver = request.resolve(smooth, data, latent=True)
 
     def normals(shape: tuple, kind: str = "rotated") -> Variable:
         return _normals(f"{name}_{kind}_", shape, data.X)
 
-    [order] = layout.derive(lambda points: [points.cell_order])
+    [order] = data.derive(lambda points: [points.cell_order])
+    rows = form.symbolic_rows(data.X, "X")
     values = mean(rows)
-    if system.groups:
-        values += choice.solver.latent(layout, normals, jitter)[order]
-    if system.linear.size:
-        values += linear_latent(system.linear, layout, normals((system.linear.size,), "linear"), jitter)[order]
+    if structure.groups:
+        values += solver.latent(normals, jitter)[order]
+    if structure.linear.size:
+        values += linear_latent(structure.linear, data, normals((structure.linear.size,), "linear"), jitter)[order]
     if any(term.white for term in terms):
-        nugget = system.variances[output_of(rows)] + system.extra(rows)
+        nugget = structure.variances[output_of(rows)] + structure.noise_per_value(rows)
         values += pt.sqrt(nugget + np.float64(1e-300)) * normals((rows.shape[0],), "white")
-    if current_value(valid := validity(system)) is None:  # a sampler must be able to step back from such a B
+    valid = validity(structure)
+    if current_value(valid) is None:  # a sampler must be able to step back from such a B
         values += pt.switch(pt.eq(valid, 0.0), 0.0, np.nan)
     elif not is_constant(valid):
         values = _checked(values, pt.eq(valid, 0.0), INVALID)
-    model, length = pm.modelcontext(None), data.shape[0] if is_constant(data.X) else data.X.shape[0]
+    model = pm.modelcontext(None)
+    length = data.shape[0] if is_constant(data.X) else data.X.shape[0]
     if dims is None and form.wide and is_constant(data.X) and not is_count(data.labels):
         dims = labelled_dims(name, data.labels, model)
         model.add_coord(dims[0], range(length))
     f = pm.Deterministic(name, values.reshape(form.shape(length)), dims=dims)
-
-    # Conditioning on f treats its jitter as noise.
-    variances = sum(pt.diag(group.B) * group.variance(rows).mean() for group in system.kernels)
-    noise = jitter * variances + np.float64(1e-200)
-    return Process(replace(data, y=f), mean, terms, Noise(), noise, request), choice
+    return LatentGP(f, structure, solver, jitter, request)

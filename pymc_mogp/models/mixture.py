@@ -3,6 +3,30 @@
 import numpy as np
 from scipy.special import ndtr, ndtri
 
+SUMMARIES = ("mean", "median", "sd", "lower", "upper")
+
+type Summaries = dict[str, np.ndarray]
+
+
+def levels(prob: float) -> dict[str, float]:
+    """Return the levels of the median and of the ends of the central interval of mass `prob`."""
+    if not 0 < prob < 1:
+        raise ValueError(f"`prob` must lie between 0 and 1, not {prob}.")
+    return {"median": 0.5, "lower": (1 - prob) / 2, "upper": (1 + prob) / 2}
+
+
+def summarise(
+    means: np.ndarray, variances: np.ndarray, prob: float, median: bool = False, log: bool = False
+) -> Summaries:
+    """Return the mean, any `median`, the sd, and the interval of the mixture, or if `log` of its exponential."""
+    found = {name: quantile(means, variances, level) for name, level in levels(prob).items() if median or level != 0.5}
+    if log:
+        found = {name: np.exp(values) for name, values in found.items()}
+        means = np.exp(means + variances / 2)
+        variances = np.expm1(variances) * means**2
+    found["mean"], found["sd"] = mean_and_sd(means, variances)
+    return {name: found[name] for name in SUMMARIES if name in found}
+
 
 def mean_and_sd(means: np.ndarray, variances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the mixture's mean and standard deviation at each point."""

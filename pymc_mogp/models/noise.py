@@ -9,14 +9,12 @@ from pymc.gp.cov import BaseCovariance
 from pytensor.graph import Variable
 
 from pymc_mogp.backends.evaluate import current_value
-from pymc_mogp.models.coords import output_dims
-from pymc_mogp.models.means import per_output
+from pymc_mogp.cov.matrices import checked_covariance
+from pymc_mogp.cov.terms import KernelReader, Term
+from pymc_mogp.data.arrays import per_output
+from pymc_mogp.data.scales import DefaultPriors
+from pymc_mogp.models.coords import in_order, output_dims
 from pymc_mogp.models.priors import half_normal
-from pymc_mogp.structure.matrices import checked_covariance
-from pymc_mogp.structure.terms import Reader, Term
-from pymc_mogp.structure.units import Units
-
-_FLOOR = 1e-5  # of the spread: without it, data that are free of noise have no finite optimum
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,17 +50,18 @@ def standard_deviations(noise: Any, outputs: int) -> Variable:
     return sd
 
 
-def read_noise(noise: Any, noise_cov: Any, reader: Reader) -> Noise:
+def read_noise(noise: Any, noise_cov: Any, labels: tuple, reader: KernelReader) -> Noise:
     """Return the noise that a user states."""
-    p = reader.form.outputs
+    p = len(labels)
+    noise, noise_cov = in_order(noise, labels, "noise"), in_order(noise_cov, labels, "noise_cov")
     covariance = None if noise_cov is None else checked_covariance(noise_cov, p, "`noise_cov`")
     if isinstance(noise, BaseCovariance):
         return Noise(None, covariance, reader.kernel(noise))
     return Noise(None if noise is None else standard_deviations(noise, p) ** 2, covariance)
 
 
-def default_noise(name: str, units: Units) -> Noise:
+def default_noise(name: str, priors: DefaultPriors) -> Noise:
     """Add ``{name}_noise``, half-normal on the scale of each output's spread, to the present model."""
-    dims = output_dims(pm.modelcontext(None), units.labels, name)[0]
-    sd = half_normal(f"{name}_noise", units.spread, units.sparse, dims)
-    return Noise(sd**2 + np.square(_FLOOR * units.spread))
+    dim, spread = output_dims(pm.modelcontext(None), priors.labels, name)[0], np.array(priors.spread)
+    sd = half_normal(f"{name}_noise", priors.noise_sd * spread, priors, dim)
+    return Noise(sd**2 + np.square(priors.noise_floor * spread))

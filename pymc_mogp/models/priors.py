@@ -1,5 +1,7 @@
 """The priors that the library supplies for ``B``, in units of each output's spread."""
 
+from dataclasses import replace
+
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
@@ -8,6 +10,10 @@ from pymc.logprob.transforms import Transform
 from pytensor.graph import Variable
 from scipy.linalg import helmert
 
+from pymc_mogp.backends.evaluate import current_value, known_value
+from pymc_mogp.cov.mean import Mean
+from pymc_mogp.data.observations import Observations
+from pymc_mogp.data.scales import DefaultPriors
 from pymc_mogp.models.coords import add_coord
 
 POOLED = object()
@@ -16,15 +22,14 @@ POOLED = object()
 ORDER_BOUND = "_partial", "_shift", "_tilt"
 """How the names of those variables end whose meaning depends on the order of the outputs."""
 
-_DEPARTURE, _TAILS = 0.15, 1.2
 
-
-def half_normal(name: str, sigma: np.ndarray, sparse: np.ndarray, dim: str) -> Variable:
+def half_normal(name: str, sigma: np.ndarray, priors: DefaultPriors, dim: str) -> Variable:
     """Add a half-normal size for each output.
 
-    Where the data are too `sparse` to hold it up, an optimiser would take it to the prior's peak at zero. So there
+    Where fewer than two values hold it up, an optimiser would take it to the prior's peak at zero. So there
     the peak moves to the half-normal's mean.
     """
+    sparse = np.less(priors.count or 2, 2)
     if not sparse.any():
         return pm.HalfNormal(name, sigma, shape=len(sigma), dims=dim)
     centre, width = np.where(sparse, np.sqrt(2 / np.pi), 0.0) * sigma, np.where(sparse, 0.5, 1.0) * sigma
@@ -42,36 +47,38 @@ def _from_partials(partial: Variable, scale: Variable, p: int) -> Variable:
     return pt.dot(factor, factor.T)
 
 
-def full_rank(name: str, spread: np.ndarray, sparse: np.ndarray, dim: str) -> Variable:
+def full_rank(name: str, priors: DefaultPriors, dim: str) -> Variable:
     """Add an LKJ(1) correlation and one half-normal scale an output to the model. Return ``B``.
 
-    The correlation is built from partial correlations, which under LKJ are independent Beta variables.
+    The correlation is built from partial correlations, which under LKJ are independent Beta variables (Lewandowski,
+    Kurowicka and Joe 2009). ``pm.LKJCorr`` does not name them, and both `pooled` and saved traces need them by name.
     """
-    p = len(spread)
-    scale = half_normal(f"{name}_scale", 2 * spread, sparse, dim)
+    p = len(priors.labels)
+    scale = half_normal(f"{name}_scale", np.multiply(priors.scale_sd, priors.spread), priors, dim)
     if p == 1:
         return scale[:, None] ** 2
     shape = (p - np.tril_indices(p, -1)[1]) / 2
     return _from_partials(pm.Beta(f"{name}_partial", shape, shape, shape=len(shape)), scale, p)
 
 
-def _departures(name: str, count: int) -> Variable:
+def _departures(name: str, count: int, priors: DefaultPriors) -> Variable:
     """Return heavy-tailed numbers: half are within 0.14 of zero, and yet 3 costs under 5 nats.
 
     They follow Johnson's SU distribution, so that the variables that the sampler sees are normal.
     """
-    return _DEPARTURE * pt.sinh(_TAILS * pm.Normal(name, shape=count))
+    return priors.departure * pt.sinh(priors.tails * pm.Normal(name, shape=count))
 
 
-def pooled(name: str, spread: np.ndarray, dim: str, towards: str) -> Variable:
+def pooled(name: str, priors: DefaultPriors, dim: str, towards: str) -> Variable:
     """Add a ``B`` for several outputs that is shrunk towards a multiple of the `full_rank` one called `towards`.
 
     Its partial correlations are shifted on Fisher's scale, and its scales are tilted on that of their logarithms.
     """
-    model, p = pm.modelcontext(None), len(spread)
-    size = pm.HalfNormal(f"{name}_size", 2.0)
-    tilt = _departures(f"{name}_tilt", p - 1)
-    shift = _departures(f"{name}_shift", p * (p - 1) // 2)
+    model = pm.modelcontext(None)
+    p, spread = len(priors.labels), np.array(priors.spread)
+    size = pm.HalfNormal(f"{name}_size", priors.scale_sd)
+    tilt = _departures(f"{name}_tilt", p - 1, priors)
+    shift = _departures(f"{name}_shift", p * (p - 1) // 2, priors)
     shares = model[f"{towards}_scale"] / spread * pt.exp(pt.dot(tilt, helmert(p)))
     scale = pm.Deterministic(f"{name}_scale", size * spread * shares / pt.sqrt(pt.mean(shares**2)), dims=dim)
     return _from_partials(pt.sigmoid(pm.math.logit(model[f"{towards}_partial"]) + 2 * shift), scale, p)
@@ -115,10 +122,29 @@ class Bartlett(Transform):
         return pt.sum(value * (self.diagonal * (self.rank - self.columns))).astype(value.dtype)
 
 
-def loadings(name: str, spread: np.ndarray, moments: np.ndarray, rank: int, dim: str) -> Variable:
-    """Add ``{name}_W``, normal, with its sign and rotation tied to the leading eigenvectors of `moments`."""
-    directions = np.linalg.eigh(moments)[1][:, ::-1]
+def loadings(name: str, priors: DefaultPriors, rank: int, dim: str) -> Variable:
+    """Add ``{name}_W``, normal, with its sign and rotation tied to the leading directions of the data."""
+    spread = np.array(priors.spread)
+    directions = np.linalg.eigh(priors.products or np.ones((len(spread),) * 2))[1][:, ::-1]
     directions = directions * np.where(directions[0] < 0, -1.0, 1.0)
     dims = dim, add_coord(pm.modelcontext(None), f"{name}_rank", tuple(range(rank)), name)
     transform = Bartlett(spread[:, None] * directions, rank)
     return pm.Normal(f"{name}_W", 0.0, spread[:, None], shape=(len(spread), rank), dims=dims, transform=transform)
+
+
+def default_priors(data: Observations, mean: Mean, with_products: bool) -> DefaultPriors:
+    """Return the numbers for `data`. Spreads are taken about `mean` if it is known, and else about the sample mean."""
+    X, y, *_ = data.values
+    points = data.points
+    known = current_value(mean(pt.constant(data.form.rows(X, "X")))) if mean.parts else None
+    values = y.ravel()[points.cell] - (0.0 if known is None else known[points.cell])
+    centred = known is None
+    priors = DefaultPriors.measure(data.labels, points.output, values, centred)
+    products = priors.mean_products(points, values, centred) if with_products else None
+    if data.source:  # the points are only a sample
+        affine = np.zeros((len(data.labels), 1 + len(data.centre)))
+        if not centred:
+            affine = known_value(mean.coefficients(data.centre, data.moments.extent))
+        level, variance = data.moments.residuals(affine[:, 0] - affine[:, 1:] @ data.centre, affine[:, 1:])
+        priors = DefaultPriors.from_moments(data.labels, data.moments.count, level, variance, centred)
+    return replace(priors, products=products)

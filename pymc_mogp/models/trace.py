@@ -8,10 +8,10 @@ import pymc as pm
 import xarray as xr
 from pytensor.graph import Variable, ancestors
 
-from pymc_mogp.backends.evaluate import At, Evaluator, is_random, roots
-from pymc_mogp.backends.interpret import BUILDING, Interpreted
+from pymc_mogp.backends.evaluate import Evaluator, Hyperparameters, is_random, roots
+from pymc_mogp.backends.interpret import BUILDING, Interpreted, unmasked
+from pymc_mogp.data.labels import by_name, match
 from pymc_mogp.models.priors import ORDER_BOUND
-from pymc_mogp.structure.names import by_name, match
 
 
 def _checked(variable: Variable, value: Any, source: str) -> np.ndarray:
@@ -26,7 +26,7 @@ def _require(missing: list[Any], source: str) -> None:
         raise ValueError(f"{source} lacks {', '.join(f'`{name}`' for name in missing)}, which the GP depends on.")
 
 
-def at_point(graphs: Sequence[Variable], point: Mapping[Any, Any] | None, model: pm.Model | None) -> At:
+def at_point(graphs: Sequence[Variable], point: Mapping[Any, Any] | None, model: pm.Model | None) -> Hyperparameters:
     """Read a dict that may hold each variable behind `graphs` on its own scale or on the sampler's."""
     evaluator = Evaluator([variable for variable in roots(graphs) if is_random(variable)])
     given, model = dict(point or {}), model and model.root
@@ -40,7 +40,9 @@ def at_point(graphs: Sequence[Variable], point: Mapping[Any, Any] | None, model:
                 given[variable.name] = Interpreted(needed, graph)(*own)
     _require([v.name for v in evaluator.inputs if v.name not in given], "`point`")
     values = [_by_labels(v, given[v.name], model) for v in evaluator.inputs]
-    return At(evaluator, [_checked(v, value, "`point`") for v, value in zip(evaluator.inputs, values, strict=True)])
+    return Hyperparameters(
+        evaluator, [_checked(v, value, "`point`") for v, value in zip(evaluator.inputs, values, strict=True)]
+    )
 
 
 def _labels(variable: Variable, model: pm.Model | None) -> list[tuple | None]:
@@ -79,7 +81,9 @@ class Draws:
     that ``pm.do`` had fixed keeps that value.
     """
 
-    def __init__(self, graphs: Sequence[Variable], idata: xr.DataTree | xr.Dataset, model: pm.Model | None) -> None:
+    def __init__(
+        self, graphs: Sequence[Variable], idata: Any, model: pm.Model | None, data: "SampledData | None"
+    ) -> None:
         self.posterior, self.model = group(idata, "posterior"), model and model.root
         self.dims = [dim for dim in ("chain", "draw") if dim in self.posterior.dims]
         if not self.dims and "sample" in self.posterior.dims and "draw" in self.posterior["sample"].coords:
@@ -106,12 +110,14 @@ class Draws:
                     f"`{variable.name}` in the trace is not what this model makes of the trace's other variables. The "
                     f"trace is of another model, as from `pm.do`, or was edited. Drop that variable to recompute it."
                 )
+        if data:
+            data.require_same(idata, bool(self.reordered))
 
     def __len__(self) -> int:
         return int(np.prod(self.shape))
 
-    def __getitem__(self, index: int) -> At:
-        return At(self.evaluator, [array[index] for array in self.values])
+    def __getitem__(self, index: int) -> Hyperparameters:
+        return Hyperparameters(self.evaluator, [array[index] for array in self.values])
 
     def _is_derived(self, variable: Variable) -> bool:
         """Say whether `variable` is a deterministic of the model that the trace has fixed, or that no data enter."""
@@ -150,3 +156,53 @@ class Draws:
                 f"The trace lists its labels in another order than the model, and `{variable.name}` has none to go by. "
                 "Give it `dims`, keep the matrices `B` in the trace, or label the model as the trace is."
             )
+
+
+def read_point(
+    graphs: Sequence[Variable], point: Any, model: pm.Model | None, data: "SampledData | None"
+) -> Hyperparameters:
+    """Read a dict, or a trace of one draw."""
+    if isinstance(point, dict) and any(isinstance(value, xr.DataArray) for value in point.values()):
+        loose = {name: value for name, value in point.items() if not isinstance(value, xr.DataArray)}
+        named = {name: ([f"{name}_dim_{k}" for k in range(np.ndim(x))], x) for name, x in loose.items()}
+        point = xr.Dataset(point | named)  # as labelled as a trace, and read like one
+    if not isinstance(point, xr.DataTree | xr.Dataset):
+        return at_point(graphs, point, model)
+    draws = Draws(graphs, point, model, data)
+    if len(draws) > 1:
+        raise ValueError(f"`point` holds {len(draws):,} draws: use `predict_posterior`, or select one.")
+    return draws[0]
+
+
+class SampledData:
+    """The data that `model` holds when it accepts the variable `name`, whose observed values, if any, are `y`."""
+
+    def __init__(self, model: pm.Model, name: str, graphs: Sequence[Variable], y: Variable | None) -> None:
+        self.name, self.y = name, y
+        containers = set(roots(graphs)).intersection(model.root.data_vars)
+        self.first = {data: data.get_value(borrow=True) for data in containers}
+
+    def require_same(self, idata: xr.DataTree | xr.Dataset, reordered: bool) -> None:
+        """Raise if `idata` was sampled with other data than the model has ever held.
+
+        Data that ``pm.set_data`` has replaced may differ: the trace's hyperparameters then apply to the new ones.
+        """
+        observed, constants = group(idata, "observed_data"), group(idata, "constant_data")
+        unset = {data: first for data, first in self.first.items() if data.get_value(borrow=True) is first}
+        pairs = {data.name: (first, constants[data.name]) for data, first in unset.items() if data.name in constants}
+        if self.y is not None and self.name in observed:
+            containers = roots([self.y])
+            then = unset | {data: constants[data.name].to_numpy() for data in containers if data.name in constants}
+            if all(data in then for data in containers):
+                values = Interpreted(containers, self.y)(*(unmasked(then[data]) for data in containers))
+                pairs[self.name] = values, observed[self.name]
+        for name, pair in pairs.items():
+            ours, theirs = (np.ravel(unmasked(np.asanyarray(values))).astype(float) for values in pair)
+            if reordered:
+                ours, theirs = np.sort(ours), np.sort(theirs)
+            if not agree(ours, theirs, 1e-12):
+                raise ValueError(
+                    f"The trace was sampled with other values of `{name}` than this GP holds, as after `pm.observe` or "
+                    "`pm.do`. Make a GP with those values. To use only the trace's "
+                    "hyperparameters, pass `idata.posterior`."
+                )

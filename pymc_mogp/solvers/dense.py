@@ -1,4 +1,4 @@
-"""The solver that always applies: one Cholesky factor of the whole covariance."""
+"""The solver that always applies: one Cholesky factor (Rasmussen and Williams 2006, algorithm 2.1 and eq. 5.9)."""
 
 from collections.abc import Callable
 from functools import cached_property
@@ -6,32 +6,29 @@ from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
-from pytensor.graph import Variable
 
-from pymc_mogp.backends.evaluate import At
+from pymc_mogp.backends.evaluate import Hyperparameters
 from pymc_mogp.backends.lapack import fortran, product, product_transposed, solve_and_invert
-from pymc_mogp.backends.native import Native
-from pymc_mogp.backends.ops import log_density
-from pymc_mogp.solvers.base import Solver, add_noise
-from pymc_mogp.solvers.conditioned import Conditioned, Wanted
+from pymc_mogp.backends.routine import NumbaRoutine
+from pymc_mogp.cov.structure import Selection, covariance_at, variance_at
+from pymc_mogp.data.points import Points
+from pymc_mogp.solvers.base import Parameters, Solver, add_noise
 from pymc_mogp.solvers.factor import Cholesky, square_root
 from pymc_mogp.solvers.gaussian import log_normal, symmetric
 from pymc_mogp.solvers.linear import integrate
+from pymc_mogp.solvers.posterior import Posterior, Wanted
 from pymc_mogp.solvers.tables import kernel_tables, table_cost, table_memory
-from pymc_mogp.structure.layout import Layout
-from pymc_mogp.structure.points import Points
-from pymc_mogp.structure.system import Selection, covariance_at, variance_at
 
 
 def dense() -> Callable:
-    """Return the routine for the log density, then its gradient in all arguments up to `prior`."""
+    """Return `Dense.evaluate`."""
 
     def dense(
+        residual: np.ndarray,
+        noise_per_value: np.ndarray,
         tables: np.ndarray,
         B: np.ndarray,
         noise: np.ndarray,
-        extra: np.ndarray,
-        residual: np.ndarray,
         prior: np.ndarray,
         features: np.ndarray,
         slot: np.ndarray,
@@ -49,7 +46,7 @@ def dense() -> Callable:
                 table, b = tables[g], B[g, output[i]]
                 for j in range(N - i):
                     row[j] += b[np.uint32(outputs[j])] * table[np.uint32(slots[np.uint32(others[j])])]
-            row[0] += extra[i]
+            row[0] += noise_per_value[i]
             for j in range(i, N):
                 if site[j] != site[i]:
                     break
@@ -68,7 +65,7 @@ def dense() -> Callable:
         # The gradient in C is (Σ ααᵀ − C⁻¹) / 2, and each entry above the diagonal stands for two.
         fortran("dsyrk", "L", "N", N, len(alphas), 1.0, alphas, N, -1.0, C, N)
         dtables, dB, dnoise = np.zeros(tables.shape), np.zeros(B.shape), np.zeros((p, p))
-        dextra, dresidual, quadratic = np.empty(N), np.empty(N), 0.0
+        dnoise_per_value, dresidual, quadratic = np.empty(N), np.empty(N), 0.0
         for i in range(N):
             row, slots, others, outputs = C[i, i:], slot[position[i]], position[i:], output[i:]
             row[0] *= 0.5
@@ -82,12 +79,12 @@ def dense() -> Callable:
                 if site[j] != site[i]:
                     break
                 dnoise[output[i], output[j]] += C[i, j]
-            dextra[i], dresidual[i] = row[0], -alphas[0, i]
+            dnoise_per_value[i], dresidual[i] = row[0], -alphas[0, i]
             quadratic += alphas[0, i] * left[i]
         for g in range(len(B)):
             symmetric(dB[g])
         symmetric(dnoise)
-        return log_normal(quadratic + logdet + penalty, N), dtables, dB, dnoise, dextra, dresidual, dprior
+        return log_normal(quadratic + logdet + penalty, N), dresidual, dnoise_per_value, dtables, dB, dnoise, dprior
 
     return dense
 
@@ -96,78 +93,76 @@ class Dense(Solver):
     """``O(N³)`` time and ``O(N²)`` memory."""
 
     name = "dense"
+    evaluate = NumbaRoutine(dense)
 
     @cached_property
     def design(self) -> np.ndarray:
         """``H``."""
-        return self.system.linear.design(self.points).toarray()
+        return self.structure.linear.design(self.points).toarray()
 
     def describe(self) -> str:
         return f"one {len(self.points):,} × {len(self.points):,} matrix"
 
     def cost(self) -> float:
-        N, groups, K = len(self.points), self.system.groups, self.system.linear.size
-        return (
-            2e-6
-            + (6e-9 + 2e-9 * len(groups) + 7e-11 * K) * N**2
-            + 2.4e-11 * N**3
-            + table_cost(self.system, self.points)
-        )
+        N, groups, K = len(self.points), self.structure.groups, self.structure.linear.size
+        entry = 6e-9 + 2e-9 * len(groups) + 7e-11 * K
+        return 2e-6 + entry * N**2 + 2.4e-11 * N**3 + table_cost(self.structure, self.points)
 
     def memory(self) -> float:
-        return 32.0 * len(self.points) ** 2 + table_memory(self.system, self.points)
+        return 32.0 * len(self.points) ** 2 + table_memory(self.structure, self.points)
 
-    def log_density(self, layout: Layout, residual: Variable, extra: Variable) -> Variable:
-        groups, p = self.system.groups, self.system.outputs
-        tables, slot, position = kernel_tables(self.system, layout)
-        stacks = (
-            [pt.stack(tables), pt.stack([g.B for g in groups])] if groups else [np.zeros((0, 0)), np.zeros((0, p, p))]
-        )
-        prior, features = self.linear_inputs(layout)
-        data = [features, slot, position, *layout.derive(lambda points: [points.output, points.site])]
-        return log_density(Native(dense), [*stacks, self.system.noise, extra, residual, prior], data)
+    def parameters(self) -> Parameters:
+        groups, p = self.structure.groups, self.structure.outputs
+        tables, slot, position = kernel_tables(self.structure, self.observations)
+        stacked = pt.stack(tables) if groups else np.zeros((0, 0))
+        B = pt.stack([group.B for group in groups]) if groups else np.zeros((0, p, p))
+        prior, monomials = self.linear_parameters()
+        output, site = self.observations.derive(lambda points: [points.output, points.site])
+        return Parameters([stacked, B, self.structure.noise, prior], [monomials, slot, position, output, site])
 
-    def condition(self, at: At, residual: np.ndarray, extra: np.ndarray) -> Conditioned:
-        return _Factorised(self, at, residual, extra)
+    def condition(self, hyper: Hyperparameters, residual: np.ndarray, noise_per_value: np.ndarray) -> Posterior:
+        return _Factorised(self, hyper, residual, noise_per_value)
 
     def conditional_draw(
-        self,
-        at: At,
-        residual: np.ndarray,
-        extra: np.ndarray,
-        components: Selection,
-        new: Points,
-        rng: np.random.Generator,
+        self, hyper: Hyperparameters, components: Selection, new: Points, rng: np.random.Generator
     ) -> np.ndarray:
         N, M, inputs = len(self.points), len(new), len(self.points.inputs) + len(new.inputs)
         # A prior draw factorises each kernel at all inputs. The conditional covariance may be the smaller job.
-        if len(self.system.groups) * inputs**3 < M * (N + M) ** 2 or M > N + 2000:
-            return super().conditional_draw(at, residual, extra, components, new, rng)
-        mean, covariance = self.condition(at, residual, extra).predict(components, new, "covariance")
-        prior = variance_at(at, self.system.select(components), new)
+        if len(self.structure.groups) * inputs**3 < M * (N + M) ** 2 or M > N + 2000:
+            return super().conditional_draw(hyper, components, new, rng)
+        mean, covariance = self.posterior(hyper).predict(components, new, "covariance")
+        prior = variance_at(hyper, self.structure.select(components), new)
         root = square_root(covariance, np.maximum(prior, covariance.diagonal()))
         return mean + root @ rng.standard_normal(root.shape[1])
 
 
-class _Factorised(Conditioned):
-    def __init__(self, solver: Dense, at: At, residual: np.ndarray, extra: np.ndarray) -> None:
-        super().__init__(solver.system, solver.points, at)
-        C = add_noise(covariance_at(at, self.system.groups, self.points), at, self.system, self.points, extra)
+class _Factorised(Posterior):
+    def __init__(
+        self, solver: Dense, hyper: Hyperparameters, residual: np.ndarray, noise_per_value: np.ndarray
+    ) -> None:
+        super().__init__(solver.structure, solver.points, hyper)
+        C = add_noise(
+            covariance_at(hyper, self.structure.groups, self.points),
+            hyper,
+            self.structure,
+            self.points,
+            noise_per_value,
+        )
         self.factor = Cholesky(C.T)
         self.sides = np.column_stack([residual, solver.design])
         self.alphas = self.factor.solve(self.sides)
         self.chunk = max(2**20 // len(residual), 256)
 
     def moments(self, components: Selection, new: Points, wanted: Wanted) -> tuple[np.ndarray, Any]:
-        groups = self.system.select(components)
-        cross = covariance_at(self.at, groups, new, self.points)
+        groups = self.structure.select(components)
+        cross = covariance_at(self.hyper, groups, new, self.points)
         mean = cross @ self.alphas
         if wanted == "mean":
             return mean, None
         V = self.factor.whiten(cross.T)
         if wanted == "variance":
-            return mean, variance_at(self.at, groups, new) - np.einsum("ij,ij->j", V, V)
-        return mean, covariance_at(self.at, groups, new) - V.T @ V
+            return mean, variance_at(self.hyper, groups, new) - np.einsum("ij,ij->j", V, V)
+        return mean, covariance_at(self.hyper, groups, new) - V.T @ V
 
     def solutions(self, members: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return self.alphas, self.factor.inverse()[members[:, :, None], members[:, None, :]]

@@ -3,7 +3,7 @@
 import numpy as np
 
 from pymc_mogp.backends.lapack import finite
-from pymc_mogp.backends.native import inner
+from pymc_mogp.backends.routine import inner
 
 
 @inner

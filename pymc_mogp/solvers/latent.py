@@ -7,14 +7,17 @@ import pytensor.tensor as pt
 from pytensor.graph import Variable
 
 from pymc_mogp.backends.lapack import factorise, finite, fortran, transposed_product
-from pymc_mogp.backends.native import Native
-from pymc_mogp.backends.ops import Mapping, Result
+from pymc_mogp.backends.ops import OutputType, VJPOp
+from pymc_mogp.backends.routine import NumbaRoutine
+from pymc_mogp.cov.linear import LinearTerms
+from pymc_mogp.cov.structure import GPStructure
+from pymc_mogp.data.lags import triangle
+from pymc_mogp.data.observations import Observations
+from pymc_mogp.data.points import Points
 from pymc_mogp.solvers.tables import kernel_tables
-from pymc_mogp.structure.layout import Layout
-from pymc_mogp.structure.linear import LinearTerms
-from pymc_mogp.structure.pairs import triangle
-from pymc_mogp.structure.points import Points
-from pymc_mogp.structure.system import System
+
+Normals = Callable[[tuple], Variable]
+"""Creates the model's standard normal variables, given their shape."""
 
 STALE = "`X` has changed since `prior` was sampled. Predict with `conditional` and leave `X` alone, or sample again."
 
@@ -64,46 +67,50 @@ def _reverse_factor(jitter: float) -> Callable:
     return reverse_factor
 
 
-def colour(table: Variable, slot: Variable, Z: Variable, jitter: float) -> Variable:
+def apply_cholesky(table: Variable, slot: Variable, Z: Variable, jitter: float) -> Variable:
     """Give each row of `Z`, ``(r, n)``, the covariance ``table[slot]``, whose diagonal grows by `jitter`."""
-    results = [Result.like(1, Z), Result(((1, 1), (1, 1)))]
-    return Mapping(Native(_apply_factor, jitter), Native(_reverse_factor, jitter), results, 2)(table, Z, slot)[0]
+    results = [OutputType.like(1, Z), OutputType(((1, 1), (1, 1)))]
+    return VJPOp(NumbaRoutine(_apply_factor, jitter), NumbaRoutine(_reverse_factor, jitter), results, 2)(
+        table, Z, slot
+    )[0]
 
 
 def mix(B: Variable, F: Variable, outputs: int, jitter: float) -> Variable:
     """Give each column of `F`, ``(p, n)``, the covariance `B`. Returns ``(n, p)``."""
     slot = np.arange(outputs**2, dtype=np.int32).reshape(outputs, outputs)
-    return colour(((B + B.T) / 2).ravel(), pt.constant(slot), F.T, jitter)
+    return apply_cholesky(((B + B.T) / 2).ravel(), pt.constant(slot), F.T, jitter)
 
 
-def at_points(values: Variable, layout: Layout, outputs: int, row: Callable[[Points], np.ndarray]) -> Variable:
+def at_points(
+    values: Variable, observations: Observations, outputs: int, row: Callable[[Points], np.ndarray]
+) -> Variable:
     """Pick the points from `values`, ``(n, p)``, given the `row` of each."""
-    [cells] = layout.derive(lambda points: [row(points).astype(np.int64) * outputs + points.output % outputs])
+    [cells] = observations.derive(lambda points: [row(points).astype(np.int64) * outputs + points.output % outputs])
     return values.ravel()[cells]
 
 
-def factor_size(system: System, points: Points) -> int:
+def factor_size(structure: GPStructure, points: Points) -> int:
     """Return the rows of the largest matrix that `dense_latent` must factorise."""
-    return len(points if any(group.per_row for group in system.groups) else points.inputs)
+    return len(points if any(group.per_row for group in structure.groups) else points.inputs)
 
 
-def dense_latent(system: System, layout: Layout, normals: Callable[[tuple], Variable], jitter: float) -> Variable:
+def dense_latent(structure: GPStructure, observations: Observations, normals: Normals, jitter: float) -> Variable:
     """Factorise each group's ``B`` and ``K``, or the whole covariance where that is the smaller job."""
-    groups, p, points = system.groups, system.outputs, layout.points
-    tables, slot, position = kernel_tables(system, layout)
+    groups, p, points = structure.groups, structure.outputs, observations.points
+    tables, slot, position = kernel_tables(structure, observations)
     scattered = p > 1 and len(points) ** 3 <= 2 * len(groups) * len(points.inputs) ** 3
     if scattered or any(group.per_row for group in groups):
-        output, whole_slot, i, j = layout.derive(lambda points: [points.output, *triangle(len(points))])
+        output, whole_slot, i, j = observations.derive(lambda points: [points.output, *triangle(len(points))])
         entry, pair = slot[position[i], position[j]], output[i].astype("int64") * p + output[j]
         whole = sum(((g.B + g.B.T) / 2).ravel()[pair] * t[entry] for g, t in zip(groups, tables, strict=True))
-        return colour(whole, whole_slot, normals((output.shape[0],))[None, :], jitter)[0]
+        return apply_cholesky(whole, whole_slot, normals((output.shape[0],))[None, :], jitter)[0]
     Z = normals((len(groups), p, slot.shape[0]))
-    parts = (mix(g.B, colour(tables[k], slot, Z[k], jitter), p, jitter) for k, g in enumerate(groups))
-    return at_points(sum(parts), layout, p, lambda points: points.position)
+    parts = (mix(g.B, apply_cholesky(tables[k], slot, Z[k], jitter), p, jitter) for k, g in enumerate(groups))
+    return at_points(sum(parts), observations, p, lambda points: points.position)
 
 
-def linear_latent(linear: LinearTerms, layout: Layout, Z: Variable, jitter: float) -> Variable:
+def linear_latent(linear: LinearTerms, observations: Observations, Z: Variable, jitter: float) -> Variable:
     """Return the linear terms at the points, given standard normal `Z`, ``(K,)``."""
-    features, output = layout.derive(lambda points: [linear.at_points(points), points.output])
+    features, output = observations.derive(lambda points: [linear.at_points(points), points.output])
     coefficients = mix(linear.covariance(), Z[:, None], linear.size, jitter).reshape((linear.outputs, -1))
     return (coefficients[output] * features).sum(axis=1)

@@ -11,7 +11,7 @@ from collections.abc import Callable
 import numpy as np
 
 from pymc_mogp.backends.lapack import factorise, fortran, product, product_transposed, transposed_product
-from pymc_mogp.backends.native import inner
+from pymc_mogp.backends.routine import inner
 
 _INDEFINITE = 1e-6  # the share of a variance that a square root may miss
 

@@ -8,8 +8,8 @@ from collections.abc import Callable
 import numpy as np
 
 from pymc_mogp.backends.lapack import finite, fortran, product, transposed_product
-from pymc_mogp.backends.native import Native, inner
-from pymc_mogp.structure.system import System
+from pymc_mogp.backends.routine import NumbaRoutine, inner
+from pymc_mogp.cov.structure import GPStructure
 
 
 @inner
@@ -61,7 +61,7 @@ def _rotation() -> Callable:
 
 def rotation(B: np.ndarray, noise: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
     """Call `rotate` from Python, and raise on failure."""
-    signal, Pt, logdet = Native(_rotation)(B, noise)
+    signal, Pt, logdet = NumbaRoutine(_rotation)(B, noise)
     if not np.isfinite(logdet):
         raise np.linalg.LinAlgError("The noise covariance is not positive definite at these parameter values.")
     return signal, Pt, float(logdet)
@@ -90,14 +90,14 @@ def project(features: np.ndarray, solved: np.ndarray, Pt: np.ndarray) -> np.ndar
     )
 
 
-def rotation_obstacle(system: System) -> str | None:
-    """Return why the outputs of `system` cannot be made independent, or None."""
-    if len(system.groups) != 1:
-        return f"it needs one matrix B, and the covariance has {len(system.groups)}"
-    if system.groups[0].delays is not None:
+def rotation_obstacle(structure: GPStructure) -> str | None:
+    """Return why the outputs of `structure` cannot be made independent, or None."""
+    if len(structure.groups) != 1:
+        return f"it needs one matrix B, and the covariance has {len(structure.groups)}"
+    if structure.groups[0].delays is not None:
         return "delays give each output its own inputs"
-    if system.groups[0].per_row:
+    if structure.groups[0].per_row:
         return "the kernel is not a product of B and a kernel of the inputs"
-    if system.uneven:
+    if structure.heteroscedastic:
         return "the noise differs from value to value"
-    return "the noise is zero or singular" if system.noise_is_singular else None
+    return "the noise is zero or singular" if structure.noise_is_singular else None

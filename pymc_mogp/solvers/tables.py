@@ -4,25 +4,27 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph import Variable
 
-from pymc_mogp.structure.layout import Layout
-from pymc_mogp.structure.pairs import count_lags, lag_table, triangle
-from pymc_mogp.structure.points import Points
-from pymc_mogp.structure.system import System
+from pymc_mogp.cov.structure import GPStructure
+from pymc_mogp.data.lags import count_lags, lag_table, triangle
+from pymc_mogp.data.observations import Observations
+from pymc_mogp.data.points import Points
 
 
-def _read(system: System, points: Points) -> np.ndarray:
+def _read(structure: GPStructure, points: Points) -> np.ndarray:
     """Return the distinct inputs, with zeros in the columns that no kernel reads, which would hide a grid."""
-    return points.inputs * np.isin(np.arange(points.inputs.shape[1]), system.columns)
+    return points.inputs * np.isin(np.arange(points.inputs.shape[1]), structure.columns)
 
 
-def kernel_tables(system: System, layout: Layout) -> tuple[list[Variable], Variable, Variable]:
+def kernel_tables(structure: GPStructure, observations: Observations) -> tuple[list[Variable], Variable, Variable]:
     """Return a table for each group, `slot` and `position`.
 
     For points ``i ≤ j``, a group's kernel is ``table[slot[position[i], position[j]]]``.
     """
-    groups = system.groups
+    groups = structure.groups
     if all(group.stationary for group in groups):
-        position, slot, *lags = layout.derive(lambda points: [points.position, *lag_table(_read(system, points))])
+        position, slot, *lags = observations.derive(
+            lambda points: [points.position, *lag_table(_read(structure, points))]
+        )
         return [group.of_lags(*lags) for group in groups], slot, position
     per_row = any(group.per_row for group in groups)
 
@@ -30,25 +32,25 @@ def kernel_tables(system: System, layout: Layout) -> tuple[list[Variable], Varia
         X = points.rows if per_row else points.inputs
         return [X, np.arange(len(X), dtype=np.int32) if per_row else points.position, *triangle(len(X))]
 
-    X, position, slot, first, second = layout.derive(pairs)
-    X = pt.specify_shape(X, (None, layout.points.inputs.shape[1] + per_row))
+    X, position, slot, first, second = observations.derive(pairs)
+    X = pt.specify_shape(X, (None, observations.points.inputs.shape[1] + per_row))
     return [group.of_pairs(X, first, second) for group in groups], slot, position
 
 
-def table_length(system: System, points: Points) -> float:
+def table_length(structure: GPStructure, points: Points) -> float:
     """Return about how many entries each table has."""
-    groups = system.groups
+    groups = structure.groups
     if all(group.stationary for group in groups):
-        return count_lags(_read(system, points))
+        return count_lags(_read(structure, points))
     return len(points if any(group.per_row for group in groups) else points.inputs) ** 2 / 2
 
 
-def table_cost(system: System, points: Points) -> float:
+def table_cost(structure: GPStructure, points: Points) -> float:
     """Estimate the seconds that the tables and their gradient take."""
-    return 2e-8 * table_length(system, points) * sum(len(group.factors) for group in system.groups)
+    return 2e-8 * table_length(structure, points) * sum(len(group.factors) for group in structure.groups)
 
 
-def table_memory(system: System, points: Points) -> float:
+def table_memory(structure: GPStructure, points: Points) -> float:
     """Estimate the bytes that the tables, their lags and their gradient take."""
-    arrays = 3 + points.inputs.shape[1] + sum(3 + 2 * len(group.factors) for group in system.groups)
-    return 8.0 * arrays * table_length(system, points)
+    arrays = 3 + points.inputs.shape[1] + sum(3 + 2 * len(group.factors) for group in structure.groups)
+    return 8.0 * arrays * table_length(structure, points)

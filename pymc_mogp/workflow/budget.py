@@ -1,14 +1,15 @@
 """What `fit` can afford, going by the solvers' estimates of a gradient's time, which do not depend on the machine."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from scipy.spatial import KDTree
 
-from pymc_mogp.solvers.base import TooLargeError
-from pymc_mogp.workflow.recipe import Recipe
-from pymc_mogp.workflow.table import Table
+from pymc_mogp.backends.machine import TooLargeError
+from pymc_mogp.data.table import Table
+from pymc_mogp.solvers.choice import AUTO, Exact
+from pymc_mogp.solvers.request import Request
+from pymc_mogp.workflow.spec import FitSpec
 
 _SEARCH = 0.06  # seconds a gradient while kernels are compared
 _SEARCH_VALUES = 50_000
@@ -16,28 +17,28 @@ _PAIR = 0.1, 10.0  # a second scale may take this many seconds a gradient, or th
 _PAIR_OUTPUTS = 20  # beyond which a second B has too many entries to weigh
 
 
-def cost(table: Table, recipe: Recipe, solver: Any) -> float:
+def cost(table: Table, spec: FitSpec, solver: Request = AUTO) -> float:
     """Return the seconds of one gradient, or infinity if the memory would not do."""
     try:
-        return recipe.build(table, solver).choice.solver.cost()
+        return replace(spec, solver=solver).build(table)._solver.cost()
     except TooLargeError:
         return np.inf
 
 
-def affords_pair(table: Table, recipe: Recipe, solver: Any) -> bool:
+def affords_pair(table: Table, spec: FitSpec) -> bool:
     """Say whether to try two scales. With two ``B``, some solvers slow down and the Kronecker one does not apply."""
-    if solver == "kronecker" or len(table.schema.labels) > _PAIR_OUTPUTS:
+    if spec.solver == Exact("kronecker") or len(table.schema.labels) > _PAIR_OUTPUTS:
         return False
-    one, two = (cost(table, replace(recipe, kernels=("matern32",) * count), solver) for count in (1, 2))
+    one, two = (cost(table, spec.with_kernels(("matern32",) * count), spec.solver) for count in (1, 2))
     return two <= max(_PAIR[0], _PAIR[1] * one)
 
 
-def for_search(table: Table, recipe: Recipe) -> Table:
-    """Return `table`, or a part of it on which the exact solvers fit `recipe` quickly."""
-    if len(table.rows) <= _SEARCH_VALUES and cost(table, recipe, "auto") <= _SEARCH:
+def for_search(table: Table, spec: FitSpec) -> Table:
+    """Return `table`, or a part of it on which the exact solvers fit `spec` quickly."""
+    if len(table.rows) <= _SEARCH_VALUES and cost(table, spec) <= _SEARCH:
         return table
     size = min(0.7 * len(table.rows), _SEARCH_VALUES)
-    while cost(part := _clusters(table, size), recipe, "auto") > _SEARCH and size > 30 * len(table.schema.labels):
+    while cost(part := _clusters(table, size), spec) > _SEARCH and size > 30 * len(table.schema.labels):
         size *= 0.7
     return part
 

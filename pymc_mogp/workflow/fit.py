@@ -1,32 +1,33 @@
 """`fit`: from a table to a posterior in one call."""
 
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 from rich import progress
 from threadpoolctl import threadpool_limits
 
-from pymc_mogp.models.optimum import as_trace
-from pymc_mogp.solvers.choice import check_request
-from pymc_mogp.solvers.lowrank.approximation import ApproximationWarning
+from pymc_mogp.data.dask import is_dask
+from pymc_mogp.data.labels import as_pandas
+from pymc_mogp.data.table import Roles, Table
+from pymc_mogp.models.optimise import as_trace
+from pymc_mogp.solvers.choice import AUTO, read_request
 from pymc_mogp.solvers.lowrank.hilbert import Hilbert
-from pymc_mogp.structure.names import as_pandas
+from pymc_mogp.solvers.request import ApproximationWarning, Request
 from pymc_mogp.workflow import budget, report
 from pymc_mogp.workflow.approximate import needs_approximation, optimise_approximately
-from pymc_mogp.workflow.partitions import is_dask, read_partitions
-from pymc_mogp.workflow.recipe import Recipe, read_kernels
+from pymc_mogp.workflow.partitions import read_partitions
+from pymc_mogp.workflow.report import Diagnostics
 from pymc_mogp.workflow.result import FitResult
 from pymc_mogp.workflow.sampling import check_options, convergence, sample
-from pymc_mogp.workflow.search import MIDDLE, Candidate, Search, optimise
-from pymc_mogp.workflow.table import Roles, Schema, Table
+from pymc_mogp.workflow.search import MIDDLE, Candidate, KernelSearch, Report, optimise
+from pymc_mogp.workflow.spec import FitSpec, read_kernels
+from pymc_mogp.workflow.storage import SavedFit
 
-Report = Callable[[Recipe], None]
 _POLISH = 1e-4  # of the log density
 _HILBERT_COLUMNS = 3
 
@@ -40,8 +41,8 @@ def fit(
     kernel: Any = "auto",
     period: Any = None,
     transform: str | None = None,
-    method: str = "nuts",
-    solver: Any = "auto",
+    method: Literal["nuts", "map"] = "nuts",
+    solver: str | Request = "auto",
     progressbar: bool = True,
     **kwargs: Any,
 ) -> FitResult:
@@ -82,39 +83,38 @@ def fit(
         raise ValueError(f"`method` must be 'nuts' or 'map', not {method!r}.")
     if transform not in (None, "log"):
         raise ValueError(f"`transform` must be None or 'log', not {transform!r}.")
-    kernels = read_kernels(kernel)
-    check_request(solver)
+    kernels, request = read_kernels(kernel), read_request(solver)
     check_options(kwargs)
-    table = _read(frame, inputs, outputs, by, transform == "log", solver)
-    along_time = len(table.schema.axes) == 1 and isinstance(solver, str)  # a sample would hide the spacing
-    recipe = Recipe.for_table(table if along_time else table.sample, kernels or (), period)
-    with _progress(table.schema, progressbar) as step:
-        best, how = _optimum(table, recipe, solver, step)
-    if best.height == -np.inf:
+    table = _read(frame, inputs, outputs, by, transform == "log", request)
+    along_time = len(table.schema.axes) == 1 and request.exact  # a sample would hide the spacing
+    spec = FitSpec.for_table(table if along_time else table.sample, period).with_kernels(kernels or ())
+    spec = replace(spec, solver=request, method=method, progressbar=bool(progressbar))
+    with _progress(progressbar) as step:
+        best = _optimum(table, spec, step)
+    if best.logp == -np.inf:
         raise ValueError("The model has no finite density on these data. Rescale any values beyond 1e±100.")
-    gp, idata = best.gp, as_trace(best.gp.model, best.point)
-    record: dict[str, Any] = {"method": method, "progressbar": bool(progressbar), "kernel": how}
+    gp, idata, diagnostics = best.gp, as_trace(best.gp.model, best.point), Diagnostics()
     if method == "nuts":
-        idata = sample(gp, idata, len(best.recipe.kernels), progressbar, kwargs)
-        record |= convergence(idata)
-        if not report.converged(record) and not np.isnan(record["r_hat"]):
-            warnings.warn(f"NUTS has {report.verdict(record)}.", stacklevel=2)
+        idata = sample(gp, idata, len(best.spec.scales), progressbar, kwargs)
+        diagnostics = convergence(idata)
+        if not diagnostics.converged and not np.isnan(diagnostics.r_hat):
+            warnings.warn(f"NUTS has {diagnostics.verdict}.", stacklevel=2)
     if check := gp.check_approximation(idata):
-        record["approximation"] = f"{'check passed' if check.ok else 'check FAILED'}: {check}"
+        diagnostics = replace(diagnostics, approximation=f"{'check passed' if check.ok else 'check FAILED'}: {check}")
         if not check.ok:
             warnings.warn(check.message, ApproximationWarning, stacklevel=2)
     if gp.summary:
         table = replace(table, outside=(gp.summary,))
-    return FitResult(table, best.recipe, gp.approximation or solver, gp, idata, record)
+    spec = replace(best.spec, priors=gp._priors, solver=gp._observed.request)
+    return FitResult(SavedFit(spec, table, idata, diagnostics), gp)
 
 
-def _read(frame: Any, inputs: Any, outputs: Any, by: Any, log: bool, solver: Any) -> Table:
-    if is_dask(frame):
+def _read(frame: Any, inputs: Any, outputs: Any, by: Any, log: bool, solver: Request) -> Table:
+    if is_dask(frame) and hasattr(frame, "columns"):
         roles = Roles.read(frame._meta, inputs, outputs, by)
-        table = read_partitions(frame, roles, log, gather=not isinstance(solver, Hilbert))
-        if table.outside and (
-            len(roles.inputs) > _HILBERT_COLUMNS or not (solver == "auto" or isinstance(solver, Hilbert))
-        ):
+        table = read_partitions(frame, roles, log, gather=not solver.sums)
+        summable = len(roles.inputs) <= _HILBERT_COLUMNS and (solver == AUTO or solver.sums)
+        if table.outside and not summable:
             raise ValueError(
                 f"The {table.count:,} values of this Dask DataFrame stay in their partitions, which takes a Hilbert "
                 f"basis and at most {_HILBERT_COLUMNS} input columns. Otherwise pass `frame.compute()`, or a sample."
@@ -125,36 +125,30 @@ def _read(frame: Any, inputs: Any, outputs: Any, by: Any, log: bool, solver: Any
     return Table.read(frame, Roles.read(frame, inputs, outputs, by), log)
 
 
-def _optimum(table: Table, recipe: Recipe, solver: Any, step: Report) -> tuple[Candidate, str]:
-    """Choose the kernel with an exact solver, on a part of the table if need be. Then climb on all of it."""
-    simplest = replace(recipe, kernels=recipe.kernels or (MIDDLE,))
-    if solver != "auto":
-        simplest.build(table if isinstance(solver, str) else table.sample, solver)  # refuse now if it does not apply
-    unsized = solver == Hilbert() or (solver == "auto" and needs_approximation(table, simplest))
-    exact = isinstance(solver, str) and not unsized
-    pairs = exact and not recipe.kernels and budget.affords_pair(table, recipe, solver)
-    part = budget.for_search(
-        table if exact else table.sample, replace(recipe, kernels=(MIDDLE,) * 2) if pairs else simplest
-    )
-    search = Search(part, recipe, step)
+def _optimum(table: Table, spec: FitSpec, step: Report) -> Candidate:
+    """Choose the kernel with an exact solver, on a part of the table if need be. Then maximise on all of it."""
+    solver, simplest = spec.solver, spec.with_kernels(spec.kernels or (MIDDLE,))
+    if solver != AUTO:
+        simplest.build(table if solver.exact else table.sample)  # refuse now if it does not apply
+    unsized = solver == Hilbert() or (solver == AUTO and needs_approximation(table, simplest))
+    exact = solver.exact and not unsized
+    pairs = exact and not spec.kernels and budget.affords_pair(table, spec)
+    part = budget.for_search(table if exact else table.sample, spec.with_kernels((MIDDLE,) * 2) if pairs else simplest)
+    search = KernelSearch(part, spec, step)
     with threadpool_limits(1):  # at this size, more threads only wait for each other
-        found = search.fit(recipe.kernels) if recipe.kernels else search.best(pairs)
-    among = f"{len(search.tried)} candidates of {'one or two scales' if pairs else 'one scale'}"
-    where = "" if part.count == table.count else f", on {part.count:,} of the values"
-    how, tick = (
-        "as requested" if recipe.kernels else f"chosen by evidence among {among}{where}",
-        partial(step, found.recipe),
-    )
+        found = search.fit(spec.kernels) if spec.kernels else search.best(pairs)
+    if not spec.kernels:
+        among = f"{len(search.tried)} candidates of {'one or two scales' if pairs else 'one scale'}"
+        where = "" if part.count == table.count else f", on {part.count:,} of the values"
+        spec = replace(spec, scales=found.spec.scales, choice=f"chosen by evidence among {among}{where}")
     if unsized:
-        inducing = len(table.schema.axes) > _HILBERT_COLUMNS
-        return optimise_approximately(table, found.recipe, found.point, tick, inducing), how
-    return optimise(table, found.recipe, solver, found.point, tick, _POLISH if part is table else 100 * _POLISH), how
+        return optimise_approximately(table, spec, found.point, step, len(table.schema.axes) > _HILBERT_COLUMNS)
+    return optimise(table, spec, found.point, step, _POLISH if part is table else 100 * _POLISH)
 
 
 @contextmanager
-def _progress(schema: Schema, show: bool) -> Iterator[Report]:
-    """Yield a function that counts one gradient of a recipe."""
+def _progress(show: bool) -> Iterator[Report]:
     text = progress.TextColumn("Optimising {task.description}: {task.completed} gradients", markup=False)
     with progress.Progress(progress.SpinnerColumn(), text, progress.TimeElapsedColumn(), disable=not show) as bar:
         task = bar.add_task("", total=None)
-        yield lambda recipe: bar.update(task, advance=1, description=" + ".join(report.term_names(recipe, schema)))
+        yield lambda spec: bar.update(task, advance=1, description=" + ".join(report.term_names(spec)))

@@ -8,19 +8,15 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pymc_mogp.workflow.columns import as_label, column
-from pymc_mogp.workflow.posterior import SUMMARIES, coordinate_name
-from pymc_mogp.workflow.table import Roles, Schema, Table, sample_rows
+from pymc_mogp.data.columns import as_label, column
+from pymc_mogp.data.table import Roles, Schema, Table, sample_rows
+from pymc_mogp.models.mixture import SUMMARIES
+from pymc_mogp.workflow.view import coordinate_name
 
 IN_MEMORY = 1_000_000
 """Up to this many values, a Dask DataFrame is gathered, so that the exact solvers apply."""
 
 _FAN_IN = 16
-
-
-def is_dask(frame: Any) -> bool:
-    """Say whether `frame` is a Dask DataFrame, without importing Dask."""
-    return hasattr(frame, "to_delayed") and hasattr(frame, "columns")
 
 
 def _sampled(rows: np.ndarray, outputs: int) -> tuple[int, np.ndarray]:

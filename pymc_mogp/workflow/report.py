@@ -1,63 +1,74 @@
 """A fit in words."""
 
 import textwrap
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 import xarray as xr
 
-from pymc_mogp.models.coregion import LCM
-from pymc_mogp.workflow.recipe import Recipe
-from pymc_mogp.workflow.table import Schema, Table
+from pymc_mogp.cov.traits import TRAITS
+from pymc_mogp.solvers.base import Solver
+from pymc_mogp.workflow.spec import KERNELS, FitSpec
 
 R_HAT, DIVERGENT = 1.01, 0.01
 """The most that a run may show and count as converged."""
 
-_NAMES = {"matern12": "Matérn 1/2", "matern32": "Matérn 3/2", "matern52": "Matérn 5/2", "expquad": "ExpQuad"}
+
+@dataclass(frozen=True)
+class Diagnostics:
+    """What the checks of a fit found. Without NUTS the figures are NaN."""
+
+    r_hat: float = np.nan
+    """The largest."""
+    ess: float = np.nan
+    """The smallest in the bulk."""
+    divergent: float = np.nan
+    """The share of the draws."""
+    approximation: str | None = None
+
+    @property
+    def converged(self) -> bool:
+        """Whether a NUTS run passes its checks."""
+        return self.r_hat <= R_HAT and self.divergent < DIVERGENT
+
+    @property
+    def verdict(self) -> str:
+        """Whether it does, in words, and what to do if not."""
+        figures = f"r_hat up to {self.r_hat:.3f}, ESS from {self.ess:,.0f}, {self.divergent:.1%} divergent"
+        if self.converged:
+            return f"converged ({figures})"
+        if np.isnan(self.r_hat):
+            return f"convergence unknown: r_hat needs two chains of several draws ({self.divergent:.1%} divergent)"
+        if self.divergent >= DIVERGENT:
+            return f"NOT converged ({figures}). Try target_accept=0.95"
+        return f"NOT converged ({figures}). Try more `draws` and `tune`, or one named `kernel`"
 
 
-def term_names(recipe: Recipe, schema: Schema) -> list[str]:
+def term_names(spec: FitSpec) -> list[str]:
     """Name each component."""
-    axis = schema.axes[recipe.seasonal_axis]
-    return [_NAMES[name] for name in recipe.kernels] + [f"season of {axis.describe(t)}" for t in recipe.periods]
+    axis = spec.schema.axes[spec.seasonal_axis]
+    return [
+        f"season of {axis.describe(part.period)}" if part.period else TRAITS[KERNELS[part.kernel]].name
+        for part in spec.components
+    ]
 
 
-def converged(record: dict[str, Any]) -> bool:
-    """Say whether a NUTS run passes its checks."""
-    return bool(record["r_hat"] <= R_HAT and record["divergent"] < DIVERGENT)
-
-
-def verdict(record: dict[str, Any]) -> str:
-    """Say whether a NUTS run converged, and what to do if not."""
-    figures = f"r_hat up to {record['r_hat']:.3f}, ESS from {record['ess']:,.0f}, {record['divergent']:.1%} divergent"
-    if converged(record):
-        return f"converged ({figures})"
-    if np.isnan(record["r_hat"]):
-        return f"convergence unknown: r_hat needs two chains of several draws ({record['divergent']:.1%} divergent)"
-    advice = (
-        "target_accept=0.95" if record["divergent"] >= DIVERGENT else "more `draws` and `tune`, or one named `kernel`"
-    )
-    return f"NOT converged ({figures}). Try {advice}"
-
-
-def describe(table: Table, recipe: Recipe, gp: LCM, idata: xr.DataTree, record: dict[str, Any]) -> str:
+def describe(spec: FitSpec, count: int, solver: Solver, idata: xr.DataTree, diagnostics: Diagnostics) -> str:
     """Return the text of a result's ``repr``."""
-    schema, posterior = table.schema, idata["posterior"]
+    schema, posterior = spec.schema, idata["posterior"]
     shown = ", ".join(map(repr, schema.labels[:13])) + (", …" if len(schema.labels) > 13 else "")
     lines = [("outputs", shown + (" (modelled as logarithms)" if schema.log else ""))]
     lengths = posterior["ls"].median(["chain", "draw"]).to_numpy()
-    for q, name in enumerate(term_names(recipe, schema)):
+    for q, name in enumerate(term_names(spec)):
         along = ", ".join(f"{a.describe(ls)} along {a.name!r}" for a, ls in zip(schema.axes, lengths[q], strict=True))
         lines.append((f"component {q}", f"{name}, length scale {along}"))
-    solver, reason = gp.choice
-    lines += [("kernel", record["kernel"]), ("solver", f"{solver.name}: {reason.split(';')[0]}")]
-    if "approximation" in record:
-        lines.append(("approximate", record["approximation"]))
-    if record["method"] == "map":
+    lines += [("kernel", spec.choice), ("solver", f"{solver.name}: {solver.describe()}")]
+    if diagnostics.approximation:
+        lines.append(("approximate", diagnostics.approximation))
+    if spec.method == "map":
         lines.append(("method", "MAP, which leaves out the uncertainty of the hyperparameters"))
     else:
-        lines.append(
-            ("method", f"NUTS, {posterior.sizes['chain']} × {posterior.sizes['draw']} draws: {verdict(record)}")
-        )
+        size = f"{posterior.sizes['chain']} × {posterior.sizes['draw']}"
+        lines.append(("method", f"NUTS, {size} draws: {diagnostics.verdict}"))
     body = (textwrap.fill(text, 110, initial_indent=f"  {key:<13}", subsequent_indent=" " * 15) for key, text in lines)
-    return "\n".join([f"Multi-output GP fitted to {table.count:,} values", *body])
+    return "\n".join([f"Multi-output GP fitted to {count:,} values", *body])

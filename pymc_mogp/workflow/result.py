@@ -10,22 +10,23 @@ import pandas as pd
 import pymc as pm
 import xarray as xr
 
+from pymc_mogp.data.columns import column
+from pymc_mogp.data.dask import is_dask
+from pymc_mogp.data.labels import label_array
+from pymc_mogp.data.table import Schema
 from pymc_mogp.models.coregion import LCM
-from pymc_mogp.models.predictive import label_array
 from pymc_mogp.models.priors import ORDER_BOUND
 from pymc_mogp.solvers.lowrank.approximation import TOLERANCE
 from pymc_mogp.workflow import plots, predictions, report, storage
-from pymc_mogp.workflow.columns import column
-from pymc_mogp.workflow.partitions import is_dask, predict_partitions
-from pymc_mogp.workflow.posterior import DRAWS, Posterior, coordinate_name, thin
-from pymc_mogp.workflow.recipe import Recipe
-from pymc_mogp.workflow.table import Schema, Table
+from pymc_mogp.workflow.partitions import predict_partitions
+from pymc_mogp.workflow.storage import SavedFit
+from pymc_mogp.workflow.view import DRAWS, PosteriorView, coordinate_name, thin
 
 
-def _coordinates(frame: pd.DataFrame, schema: Schema) -> dict[str, Any]:
+def _coordinates(frame: pd.DataFrame, schema: Schema) -> dict[str, object]:
     """Label predictions with the index and the input columns of `frame`, and with any outputs that it names."""
     labels, index = label_array(schema.labels), pd.RangeIndex(len(frame)) if frame.index.nlevels > 1 else frame.index
-    coords: dict[str, Any] = {"point": index.rename("point"), "output": labels}
+    coords: dict[str, object] = {"point": index.rename("point"), "output": labels}
     for name in schema.roles.inputs:
         coords[coordinate_name(name)] = "point", column(frame, name).to_numpy()
     if schema.names_outputs(frame):
@@ -44,11 +45,9 @@ class FitResult:
         The trace. With ``method="map"`` its posterior is one draw.
     """
 
-    def __init__(
-        self, table: Table, recipe: Recipe, solver: Any, gp: LCM, idata: xr.DataTree, record: dict[str, Any]
-    ) -> None:
-        self.gp, self.idata = gp, idata
-        self._table, self._recipe, self._solver, self._record = table, recipe, solver, record
+    def __init__(self, saved: SavedFit, gp: LCM | None = None) -> None:
+        self._spec, self._table, self.idata, self._diagnostics = saved
+        self.gp = gp or self._spec.build(self._table)
 
     @property
     def model(self) -> pm.Model:
@@ -58,14 +57,14 @@ class FitResult:
     @property
     def converged(self) -> bool | None:
         """Whether ``r_hat`` is at most 1.01 everywhere, with under 1% divergences. None with ``method="map"``."""
-        return report.converged(self._record) if self._record["method"] == "nuts" else None
+        return self._diagnostics.converged if self._spec.method == "nuts" else None
 
     @property
-    def posterior(self) -> Posterior:
+    def _view(self) -> PosteriorView:
         """The GP and the trace, as the plots read them."""
         schema = self._table.schema
-        components = tuple(report.term_names(self._recipe, schema))
-        return Posterior(self.gp, self.idata, schema.axes, schema.labels, components, schema.log, self._table.rows)
+        components = tuple(report.term_names(self._spec))
+        return PosteriorView(self.gp, self.idata, schema.axes, schema.labels, components, schema.log, self._table.rows)
 
     def predict(
         self,
@@ -133,7 +132,7 @@ class FitResult:
             `mean`, `median`, `sd`, `lower` and `upper` over ``(output, output_2)``. With ``method="map"``
             the last three are NaN.
         """
-        return self.posterior.correlation(component, prob)
+        return self._view.correlation(component, prob)
 
     def loo(self, *, draws: int | None = 1000, progressbar: bool | None = None) -> Any:
         """Return ArviZ's leave-one-out estimate, with one term for each value, for ``az.compare``.
@@ -148,7 +147,7 @@ class FitResult:
         output, y = self._table.rows[:, -2:].T
         terms = trace["log_likelihood"]["y"] - (y if schema.log else 0.0)  # d log y / dy
         terms = terms.assign_coords(output=("y_obs", label_array(schema.labels)[output.astype(int)]))
-        if self._record["method"] == "nuts":
+        if self._spec.method == "nuts":
             trace["log_likelihood"] = terms.to_dataset(name="y")
             return azs.loo(trace, pointwise=True)
         each = terms.squeeze(["chain", "draw"], drop=True)
@@ -189,7 +188,7 @@ class FitResult:
             "var_names",
             [name for name in posterior if not str(name).endswith((*ORDER_BOUND, "_size", "_B", "_corr"))],
         )
-        if self._record["method"] == "nuts":
+        if self._spec.method == "nuts":
             return azs.summary(posterior, **kwargs)
         return azs.summary(posterior, **{"kind": "stats"} | kwargs)[["mean"]].rename(columns={"mean": "optimum"})
 
@@ -198,32 +197,27 @@ class FitResult:
         storage.write(path, self._stored())
 
     def __reduce__(self) -> tuple:
-        return _restored, (self._stored(),)
+        return FitResult, (self._stored(),)
 
     def __repr__(self) -> str:
-        return report.describe(self._table, self._recipe, self.gp, self.idata, self._record)
+        return report.describe(self._spec, self._table.count, self.gp._solver, self.idata, self._diagnostics)
 
-    def _reaching(self, inputs: np.ndarray) -> Posterior:
+    def _reaching(self, inputs: np.ndarray) -> PosteriorView:
         """Return the posterior, on a wider basis if only that keeps it from `inputs`. The trace stays valid."""
-        posterior, corners = self.posterior, np.column_stack([[inputs.min(axis=0), inputs.max(axis=0)], [0, 0]])
+        posterior, corners = self._view, np.column_stack([[inputs.min(axis=0), inputs.max(axis=0)], [0, 0]])
         check = None if self._table.outside else self.gp.check_approximation(self.idata, corners)
         if check is None or check.reaches or check.error > TOLERANCE:
             return posterior
-        return replace(posterior, gp=self._recipe.build(self._table, check.enough))
+        return replace(posterior, gp=replace(self._spec, solver=check.enough).build(self._table))
 
-    def _stored(self) -> storage.Stored:
-        return storage.Stored(self._table, self._recipe, self._solver, self.idata, self._record)
+    def _stored(self) -> SavedFit:
+        return SavedFit(self._spec, self._table, self.idata, self._diagnostics)
 
     def _shows(self, progressbar: bool | None) -> bool:
-        default = self._record["method"] == "nuts" and self._record.get("progressbar", False)
+        default = self._spec.method == "nuts" and self._spec.progressbar
         return default if progressbar is None else progressbar
 
 
 def load(path: str | os.PathLike) -> FitResult:
     """Read a file that `FitResult.save` wrote. The model is rebuilt from plain values; no code is loaded."""
-    return _restored(storage.read(path))
-
-
-def _restored(stored: storage.Stored) -> FitResult:
-    table, recipe, solver, idata, record = stored
-    return FitResult(table, recipe, solver, recipe.build(table, solver), idata, record)
+    return FitResult(storage.read(path))

@@ -10,10 +10,12 @@ from pymc.model.transform.conditioning import change_value_transforms
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from pymc_mogp.backends import machine
+from pymc_mogp.models.coregion import LCM
+from pymc_mogp.workflow.report import Diagnostics
 from pymc_mogp.workflow.transforms import KeepOrder, Softplus
 
-_USUAL: dict[str, Any] = {"chains": 4, "tune": 300, "draws": 1000}
-_FRUGAL: dict[str, Any] = {"chains": 2, "tune": 200, "draws": 1250}  # spends less on warm-up
+_USUAL = {"chains": 4, "tune": 300, "draws": 1000}
+_FRUGAL = {"chains": 2, "tune": 200, "draws": 1250}  # spends less on warm-up
 _CHEAP = 0.01  # seconds a gradient
 
 
@@ -29,12 +31,12 @@ def check_options(options: dict[str, Any]) -> None:
         raise TypeError(f"`fit` takes no argument `{min(unknown)}`.")
 
 
-def sample(gp: Any, optimum: xr.DataTree, scales: int, progressbar: bool, options: dict[str, Any]) -> xr.DataTree:
+def sample(gp: LCM, optimum: xr.DataTree, scales: int, progressbar: bool, options: dict[str, Any]) -> xr.DataTree:
     """Return ``pm.sample(**options)`` for a model of `scales` ordered terms. Chains share the cores for BLAS."""
     start = {variable.name: optimum["posterior"][variable.name].to_numpy()[0, 0] for variable in gp.model.free_RVs}
     ordered = {"ls": KeepOrder(start["ls"], scales)} if scales > 1 else {}
     model = change_value_transforms(gp.model, {"y_noise": Softplus(start["y_noise"] / 3), **ordered})
-    available, size = machine.cores(), _USUAL if gp.choice.solver.cost() < _CHEAP else _FRUGAL
+    available, size = machine.cores(), _USUAL if gp._solver.cost() < _CHEAP else _FRUGAL
     stated = {name: value for name, value in options.items() if value is not None}
     options = {**size, "initvals": start, "quiet": not progressbar, **stated}
     options["cores"] = min(options.get("cores") or available, options["chains"])
@@ -53,10 +55,8 @@ def sample(gp: Any, optimum: xr.DataTree, scales: int, progressbar: bool, option
 def _finished(idata: xr.DataTree, order: list) -> xr.DataTree:
     """Put the variables in `order`. After an interrupt, keep the rectangle of chains and draws that has the most."""
     posterior = idata["posterior"].to_dataset() if "posterior" in idata.children else xr.Dataset()
-    if (
-        "ls" not in posterior
-        or not (lengths := posterior["ls"].count("draw").min(["component", "input"]).to_numpy()).any()
-    ):
+    lengths = posterior["ls"].count("draw").min(["component", "input"]).to_numpy() if "ls" in posterior else np.zeros(1)
+    if not lengths.any():
         raise KeyboardInterrupt("Sampling stopped before its first draw.")
     length = max(lengths, key=lambda n: n * (lengths >= n).sum())
     kept = {"chain": np.flatnonzero(lengths >= length), "draw": slice(length)}
@@ -65,16 +65,16 @@ def _finished(idata: xr.DataTree, order: list) -> xr.DataTree:
     return idata
 
 
-def convergence(idata: xr.DataTree) -> dict[str, float]:
-    """Return the largest ``r_hat``, the smallest bulk ESS and the share of divergent draws."""
+def convergence(idata: xr.DataTree) -> Diagnostics:
+    """Check a NUTS run."""
     import arviz_stats as azs  # slow to import
 
     posterior = idata["posterior"].to_dataset()
     flat = np.concatenate([v.to_numpy().reshape(*v.shape[:2], -1) for v in posterior.data_vars.values()], axis=-1)
     varying = xr.Dataset({"all": (("chain", "draw", "entry"), flat[..., np.ptp(flat, axis=(0, 1)) > 0])})
     usable = flat.shape[0] > 1 and flat.shape[1] > 3 and varying.sizes["entry"]
-    return {
-        "r_hat": float(azs.rhat(varying)["all"].max()) if usable else np.nan,
-        "ess": float(azs.ess(varying)["all"].min()) if usable else np.nan,
-        "divergent": float(idata["sample_stats"]["diverging"].mean()),
-    }
+    return Diagnostics(
+        r_hat=float(azs.rhat(varying)["all"].max()) if usable else np.nan,
+        ess=float(azs.ess(varying)["all"].min()) if usable else np.nan,
+        divergent=float(idata["sample_stats"]["diverging"].mean()),
+    )

@@ -1,18 +1,17 @@
 """``kernel="auto"``: the smoothness and the number of scales, chosen by evidence."""
 
-import re
+import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
 
 import numpy as np
 
+from pymc_mogp.data.table import Table
 from pymc_mogp.models.coregion import LCM
-from pymc_mogp.models.leave_out import LeaveOut
-from pymc_mogp.models.optimum import Objective, Point, as_trace
-from pymc_mogp.workflow.recipe import Recipe
-from pymc_mogp.workflow.table import Table
+from pymc_mogp.models.optimise import Objective, Point, as_trace, maximise
+from pymc_mogp.solvers.choice import AUTO, Exact
+from pymc_mogp.workflow.spec import FitSpec
 
 ROUGH, MIDDLE, SMOOTH = "matern12", "matern32", "matern52"
 _PAIRS = {
@@ -22,89 +21,92 @@ _PAIRS = {
 }
 """The short and the long term to try, given the best single one. The first is the usual pair: a signal on a drift."""
 _SMALL = 450  # values, up to which one dense routine serves every candidate and spares compiling a filter for each
-_LS, _SCALE = "ls_log__", "LCM_0_scale_log__"
+_LS, _SCALE, _NOISE = "ls_log__", "LCM_0_scale_log__", "y_noise_log__"
+
+type Report = Callable[[FitSpec], None]
+"""Hears of each gradient, with the spec that it is for."""
 
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
     """A model at the peak of its posterior."""
 
-    recipe: Recipe
+    spec: FitSpec
     gp: LCM
     objective: Objective
     point: Point
-    height: float
+    logp: float
 
     @cached_property
     def evidence(self) -> float:
         """The log evidence, by Laplace's approximation."""
-        if self.height == -np.inf:
-            return self.height
-        return self.height + self.objective.log_volume(self.objective.vector(self.point))
+        if self.logp == -np.inf:
+            return self.logp
+        return self.logp + self.objective.log_volume(self.objective.vector(self.point))
 
     @property
-    def merit(self) -> float:
+    def penalised_evidence(self) -> float:
         """The evidence, with prior odds against a second scale: a doubtful one slows NUTS for no gain.
 
         A pooled ``B`` costs little evidence however large it is, so the odds grow with its entries.
         """
         p = self.gp.num_outputs
-        return self.evidence - np.log(max(20, p * (p + 1) / 2)) * len(self.recipe.kernels)
+        return self.evidence - np.log(max(20, p * (p + 1) / 2)) * len(self.spec.kernels)
 
     @property
     def held_out(self) -> np.ndarray:
         """The log density of each value given all the others."""
-        return next(LeaveOut(self.gp, as_trace(self.gp.model, self.point), "cell").terms(False))[0]
+        return next(self.gp._leave_out(as_trace(self.gp.model, self.point), "cell").terms(False))[0]
 
 
-def _fresh(objective: Objective, recipe: Recipe) -> Point:
+def _fresh(objective: Objective, spec: FitSpec) -> Point:
     """Share each output's variance among the terms, with a tenth for noise, and try several length scales."""
-    mean, sd = recipe.log_length_prior()
-    start = objective.centre | {"y_noise_log__": objective.centre["y_noise_log__"] - np.log(3)}
-    start |= {
-        name: value - np.log(4 * len(mean)) / 2 for name, value in start.items() if re.search("_scale|_size", name)
-    }
-    sd[len(recipe.kernels) :] = 0.0
+    mean, sd = spec.log_ls_prior()
+    start = objective.centre | {_NOISE: objective.centre[_NOISE] - np.log(3)}
+    for q in range(len(mean)):
+        size = f"LCM_{q}_size_log__" if f"LCM_{q}_size_log__" in start else f"LCM_{q}_scale_log__"
+        start[size] = start[size] - np.log(4 * len(mean)) / 2
+    sd[len(spec.scales) :] = 0.0
     trials = [start | {_LS: mean + z * sd} for z in (-1.5, -0.75, 0.0, 0.75, 1.5)]
     return max(trials, key=lambda point: objective(objective.vector(point))[0])
 
 
 def _split(single: Point, objective: Objective) -> Point:
     """Part the first term into two alike, with a third and three times its length scales."""
-    later = {re.sub(r"(?<=^LCM_)\d+", lambda q: str(int(q[0]) + 1), name): value for name, value in single.items()}
     ls, scale = single[_LS], single[_SCALE] - np.log(2) / 2
+    start = objective.centre | single
+    for q, part in itertools.product(range(1, len(ls)), ("scale_log__", "partial_logodds__")):  # seasons move up
+        if f"LCM_{q}_{part}" in single:
+            start[f"LCM_{q + 1}_{part}"] = single[f"LCM_{q}_{part}"]
     size = np.log(2) + np.log(np.mean(np.exp(2 * (scale - objective.centre[_SCALE])))) / 2  # the centre is at 2 spreads
     halves = {_SCALE: scale, "LCM_1_scale_log__": scale, "LCM_1_size_log__": np.array(size)}
-    return objective.centre | single | later | halves | {_LS: np.vstack([ls[0] - np.log(3), ls[0] + np.log(3), ls[1:]])}
+    return start | halves | {_LS: np.vstack([ls[0] - np.log(3), ls[0] + np.log(3), ls[1:]])}
 
 
-def optimise(
-    table: Table, recipe: Recipe, solver: Any, start: Point | None, tick: Callable[[], None], gain: float = 0.01
-) -> Candidate:
-    """Build the model and climb from `start`, which may be the peak of the same model with one scale less."""
-    gp = recipe.build(table, solver)
-    objective = Objective(gp.model, tick)
+def optimise(table: Table, spec: FitSpec, start: Point | None, report: Report, gain: float = 0.01) -> Candidate:
+    """Build the model and maximise from `start`, which may be the peak of the same model with one scale less."""
+    gp = spec.build(table)
+    objective = Objective(gp.model, partial(report, spec))
     if start is None:
-        start = _fresh(objective, recipe)
+        start = _fresh(objective, spec)
     elif len(start[_LS]) < len(objective.centre[_LS]):
         start = _split(start, objective)
-    peak, height = objective.climb(objective.vector(start), gain)
-    return Candidate(recipe, gp, objective, objective.point(peak), height)
+    peak, logp = maximise(objective, objective.vector(start), gain)
+    return Candidate(spec, gp, objective, objective.point(peak), logp)
 
 
-class Search:
-    """Fits candidates to `table`. `report` hears of each gradient, with the candidate's recipe."""
+class KernelSearch:
+    """Fits candidates to `table`."""
 
-    def __init__(self, table: Table, recipe: Recipe, report: Callable[[Recipe], None]) -> None:
-        self.table, self.recipe, self.report = table, recipe, report
-        self.solver = "dense" if len(table.rows) <= _SMALL else "auto"
+    def __init__(self, table: Table, spec: FitSpec, report: Report) -> None:
+        self.table, self.report = table, report
+        self.spec = replace(spec, solver=Exact("dense") if len(table.rows) <= _SMALL else AUTO)
         self.tried: dict[tuple[str, ...], Candidate] = {}
 
     def fit(self, kernels: tuple[str, ...], start: Point | None = None) -> Candidate:
         """Return the candidate with these `kernels`."""
         if kernels not in self.tried:
-            recipe = replace(self.recipe, kernels=kernels)
-            self.tried[kernels] = optimise(self.table, recipe, self.solver, start, lambda: self.report(recipe))
+            self.tried[kernels] = optimise(self.table, self.spec.with_kernels(kernels), start, self.report)
         return self.tried[kernels]
 
     def best(self, pairs: bool) -> Candidate:
@@ -114,12 +116,12 @@ class Search:
         """
         middle = self.fit((MIDDLE,))
         others = (self.fit((name,), middle.point) for name in (ROUGH, SMOOTH))
-        single = next((other for other in others if other.height > middle.height), middle)
+        single = next((other for other in others if other.logp > middle.logp), middle)
         if not pairs:
             return single
-        usual, *rest = (self.fit(kernels, middle.point) for kernels in _PAIRS[single.recipe.kernels[0]])
-        top = max(single, max(usual, *rest, key=lambda c: c.height), key=lambda c: c.merit)
-        if top in (single, usual) or usual.merit < self.fit(usual.recipe.kernels[:1]).merit:
+        usual, *rest = (self.fit(kernels, middle.point) for kernels in _PAIRS[single.spec.kernels[0]])
+        top = max(single, max(usual, *rest, key=lambda c: c.logp), key=lambda c: c.penalised_evidence)
+        if top in (single, usual) or usual.penalised_evidence < self.fit(usual.spec.kernels[:1]).penalised_evidence:
             return top
         # With two scales, smoothness trades against the split between them, and a few outliers can tip the
         # balance. So the usual pair yields only to a gain of two standard errors, as in Vuong's test.

@@ -5,34 +5,59 @@ import json
 import os
 import stat
 import uuid
-from dataclasses import asdict
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+import msgspec
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pymc_mogp.solvers.lowrank.hilbert import Hilbert
-from pymc_mogp.solvers.lowrank.inducing import Inducing
-from pymc_mogp.structure.summary import Summary
-from pymc_mogp.workflow.columns import Axis
-from pymc_mogp.workflow.recipe import Recipe
-from pymc_mogp.workflow.table import Roles, Schema, Table
+from pymc_mogp.data.summary import Summary
+from pymc_mogp.data.table import Table
+from pymc_mogp.solvers.choice import REQUESTS
+from pymc_mogp.solvers.request import Request
+from pymc_mogp.workflow.migrate import from_format_1
+from pymc_mogp.workflow.report import Diagnostics
+from pymc_mogp.workflow.spec import FitSpec
 
 FORMAT, VERSION = "pymc_mogp fit", 2
 _OWN_GROUPS = ("training", "summary")
-_APPROXIMATIONS: dict[str, Any] = {"Hilbert": Hilbert, "Inducing": Inducing}
 
 
-class Stored(NamedTuple):
+class SavedFit(NamedTuple):
     """What a file holds."""
 
+    spec: FitSpec
     table: Table
-    recipe: Recipe
-    solver: Any
     idata: xr.DataTree
-    record: dict[str, Any]
+    diagnostics: Diagnostics
+
+
+@dataclass
+class _Header:
+    """The part that is JSON."""
+
+    spec: FitSpec
+    total: int | None
+    diagnostics: Diagnostics
+
+
+def _encode(value: object) -> object:
+    """Return the types that msgspec lacks as ones that it has."""
+    if isinstance(value, Request):
+        return [type(value).__name__, {key: np.asarray(entry).tolist() for key, entry in value.settings().items()}]
+    if isinstance(value, pd.Timestamp):
+        return [value.isoformat(), getattr(value.tz, "key", None) or getattr(value.tz, "zone", None)]  # or pytz's
+    raise NotImplementedError(type(value))
+
+
+def _decode(kind: type, value: list) -> object:
+    if kind is Request:
+        return {request.__name__: request for request in REQUESTS}[value[0]](**value[1])
+    moment, zone = pd.Timestamp(value[0]), value[1]
+    return moment.tz_convert(zone) if zone else moment
 
 
 def _writable(group: xr.Dataset) -> xr.Dataset:
@@ -46,52 +71,17 @@ def _writable(group: xr.Dataset) -> xr.Dataset:
     return group
 
 
-def _axis_to_json(axis: Axis) -> dict[str, Any]:
-    if axis.origin is None:
-        return {"name": axis.name, "kind": axis.kind}
-    zone = getattr(axis.origin.tz, "key", None) or getattr(axis.origin.tz, "zone", None)  # zoneinfo's, or pytz's
-    return {"name": axis.name, "kind": axis.kind, "origin": axis.origin.isoformat(), "zone": zone}
-
-
-def _axis(name: Any, kind: Any, origin: str | None = None, zone: str | None = None) -> Axis:
-    first = None if origin is None else pd.Timestamp(origin)
-    return Axis(name, kind, first.tz_convert(zone) if first and zone else first)
-
-
-def _solver_to_json(solver: Any) -> Any:
-    if isinstance(solver, str):
-        return solver
-    return [type(solver).__name__, {key: np.asarray(value).tolist() for key, value in solver.settings().items()}]
-
-
-def _solver(stored: Any) -> Any:
-    return stored if isinstance(stored, str) else _APPROXIMATIONS[stored[0]](**stored[1])
-
-
-def _tuples(fields: dict[str, Any]) -> dict[str, Any]:
-    return {name: tuple(value) if isinstance(value, list) else value for name, value in fields.items()}
-
-
-def write(path: str | os.PathLike, stored: Stored) -> None:
+def write(path: str | os.PathLike, stored: SavedFit) -> None:
     """Write a file beside `path` and then move it there, so that a failure leaves any older file whole."""
-    table, schema, target = stored.table, stored.table.schema, Path(path).expanduser().resolve()
+    table, target = stored.table, Path(path).expanduser().resolve()
     if not target.parent.is_dir():
         raise FileNotFoundError(f"Cannot save to {str(path)!r}: there is no folder {str(target.parent)!r}.")
-    description = {
-        "roles": asdict(schema.roles),
-        "axes": [_axis_to_json(axis) for axis in schema.axes],
-        "labels": schema.labels,
-        "log": schema.log,
-        "recipe": asdict(stored.recipe),
-        "solver": _solver_to_json(stored.solver),
-        "total": table.total,
-        "record": stored.record,
-    }
+    header = msgspec.to_builtins(_Header(stored.spec, table.total, stored.diagnostics), enc_hook=_encode)
     groups = {name: _writable(node.to_dataset()) for name, node in stored.idata.children.items()}
     groups["training"] = xr.Dataset({"rows": (("value", "column"), table.rows)})
     if table.outside:
         groups["summary"] = table.outside[0].to_dataset()
-    groups["/"] = xr.Dataset(attrs={"format": FORMAT, "format_version": VERSION, "fit": json.dumps(description)})
+    groups["/"] = xr.Dataset(attrs={"format": FORMAT, "format_version": VERSION, "fit": json.dumps(header)})
     content = io.BytesIO()  # HDF5 crashes the process when a write to its own file fails
     xr.DataTree.from_dict(groups).to_netcdf(content, engine="h5netcdf")
     scratch = target.with_name(f".{uuid.uuid4().hex}.tmp")
@@ -107,7 +97,7 @@ def write(path: str | os.PathLike, stored: Stored) -> None:
         scratch.unlink(missing_ok=True)
 
 
-def read(path: str | os.PathLike) -> Stored:
+def read(path: str | os.PathLike) -> SavedFit:
     """Read a file that `write` made."""
     name = repr(str(path))
     with open(Path(path).expanduser(), "rb") as file:
@@ -122,18 +112,17 @@ def read(path: str | os.PathLike) -> Stored:
         raise ValueError(f"{name} has format version {version}, but this pymc_mogp reads up to {VERSION}. Upgrade it.")
     try:
         return _stored(tree)
-    except (KeyError, TypeError, ValueError) as error:
+    except (KeyError, TypeError, ValueError, msgspec.ValidationError) as error:
         raise ValueError(f"{name} is damaged: a part of the fit is missing or unreadable ({error}).") from error
 
 
-def _stored(tree: xr.DataTree) -> Stored:
-    fit = json.loads(tree.attrs["fit"])
+def _stored(tree: xr.DataTree) -> SavedFit:
+    fields, rows = json.loads(tree.attrs["fit"]), tree["training"]["rows"].to_numpy()
+    summary = Summary.from_dataset(tree["summary"].to_dataset()) if fields["total"] else None
     if tree.attrs["format_version"] == 1:
-        fit["recipe"] |= {"pooled": False, "known_levels": True}
-    axes, labels = tuple(_axis(**axis) for axis in fit["axes"]), tuple(fit["labels"])
-    schema = Schema(Roles(**_tuples(fit["roles"])), axes, labels, fit["log"])
+        fields = from_format_1(fields, rows, summary)
+    header = msgspec.convert(fields, _Header, dec_hook=_decode)
     names = dict.fromkeys(["posterior", *(name for name in tree.children if name not in _OWN_GROUPS)])
     idata = xr.DataTree.from_dict({name: tree[name].to_dataset() for name in names})
-    outside = (Summary.from_dataset(tree["summary"].to_dataset()),) if fit["total"] else None
-    table = Table(schema, tree["training"]["rows"].to_numpy(), outside, fit["total"])
-    return Stored(table, Recipe(**_tuples(fit["recipe"])), _solver(fit["solver"]), idata, fit["record"])
+    table = Table(header.spec.schema, rows, (summary,) if summary else None, header.total)
+    return SavedFit(header.spec, table, idata, header.diagnostics)

@@ -2,11 +2,12 @@
 
 import numpy as np
 import pytensor.tensor as pt
+from pymc.distributions.transforms import LogExpM1
 from pymc.logprob.transforms import Transform
 from pytensor.graph import Variable
 
 
-class Softplus(Transform):
+class Softplus(LogExpM1):
     """A map to positive values that is logarithmic below `knee` and linear above it.
 
     Where the data cannot tell the noise from zero, its logarithm has a long tail that ends at a wall, and NUTS
@@ -19,13 +20,13 @@ class Softplus(Transform):
         self.knee = knee
 
     def forward(self, value: Variable, *inputs: Variable) -> Variable:
-        return value / self.knee + pt.log1mexp(-value / self.knee)
+        return super().forward(value / self.knee)
 
     def backward(self, value: Variable, *inputs: Variable) -> Variable:
-        return self.knee * pt.softplus(value)
+        return self.knee * super().backward(value)
 
     def log_jac_det(self, value: Variable, *inputs: Variable) -> Variable:
-        return np.log(self.knee) - pt.softplus(-value)
+        return np.log(self.knee) + super().log_jac_det(value)
 
 
 class KeepOrder(Transform):

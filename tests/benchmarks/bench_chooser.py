@@ -33,13 +33,13 @@ def run(data):
     worst = 1.0
     for shape in SHAPES:
         work, times = Work.simulate(**shape), {}
-        chosen = work.ours()[1].choice.solver
-        for name, kind in EXACT.items():
-            solver = kind(chosen.system, chosen.points)
+        chosen = work.ours()[1]._solver
+        for kind in EXACT:
+            solver = kind(chosen.structure, chosen.observations)
             if not solver.obstacle() and solver.cost() < 30 * chosen.cost():
-                times[name] = median_time(gradient(work.ours(name)[0]), 0.1)
+                times[kind.name] = median_time(gradient(work.ours(kind.name)[0]), 0.1)
         loss = times[chosen.name] / min(times.values())
-        cells = {name: duration(times[name]) if name in times else "" for name in EXACT}
+        cells = {kind.name: duration(times[kind.name]) if kind.name in times else "" for kind in EXACT}
         cells[chosen.name], worst = f"**{cells[chosen.name]}**", max(worst, loss)
         yield Row({"data": str(work), **cells, "chosen ÷ best": f"{loss:.2f}"})
     yield Figure("the chosen solver's time over the best one's, at worst", f"{worst:.2f}×", "1.5×", worst <= 1.5)

@@ -13,7 +13,7 @@ def run(data):
         yield from task.figures(result, "NUTS")
         yield Figure(
             f"{task.name}, NUTS: largest `r_hat`, smallest ESS, divergences",
-            f"{found['r_hat']:.3f}, {found['ess']:,.0f}, {found['divergent']:.1%}",
+            f"{found.r_hat:.3f}, {found.ess:,.0f}, {found.divergent:.1%}",
             "1.01, under 1%",
             result.converged,
         )

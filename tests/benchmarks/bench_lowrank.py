@@ -10,6 +10,7 @@ import pymc as pm
 import pytensor.tensor as pt
 
 from pymc_mogp import ICM, ApproximationWarning, Hilbert, Inducing
+from pymc_mogp.data.scales import DefaultPriors
 from pymc_mogp.models.priors import full_rank
 from tests.benchmarks.harness import Figure, Race, duration, gradient, median_time, once
 from tests.reference import DenseGP, kernel, likelihood, stack
@@ -37,7 +38,7 @@ def simulate(values, shared, seed=1):
 
 def priors(input_dim=2):
     ls = pm.LogNormal("ls", np.log(0.3), 0.5)
-    B = pm.Deterministic("B", full_rank("B", np.ones(P), None))
+    B = pm.Deterministic("B", full_rank("B", DefaultPriors.standard(tuple(range(P))), None))
     return pm.gp.cov.Matern52(input_dim, ls, active_dims=[0, 1]), B, pm.HalfNormal("noise", shape=P)
 
 

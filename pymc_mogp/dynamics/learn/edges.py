@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from pymc_mogp.dynamics.learn.runs import Domain
-from pymc_mogp.dynamics.learn.smoothing import Smoother
+from pymc_mogp.dynamics.learn.smoothing import SnapshotSmoother
 
 KINDS = ("fixed", "insulated")
 CLEAR = 0.05  # of the interior's mean square, beyond what noise explains
@@ -19,7 +19,7 @@ def faces(domain: Domain, nodes: Sequence[np.ndarray]) -> Iterator[tuple[int, in
 
 
 def find_edges(
-    smoother: Smoother, nodes: Sequence[np.ndarray], weights: Sequence[np.ndarray], noise: Sequence[np.ndarray]
+    smoother: SnapshotSmoother, nodes: Sequence[np.ndarray], weights: Sequence[np.ndarray], noise: Sequence[np.ndarray]
 ) -> tuple[np.ndarray, np.ndarray]:
     """The likeliest kind of each face, ``(p, d, 2)``, and whether it is in doubt.
 

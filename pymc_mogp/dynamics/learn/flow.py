@@ -8,8 +8,8 @@ import numpy as np
 
 from pymc_mogp.dynamics.learn.galerkin import Circle, Interval, Line
 from pymc_mogp.dynamics.learn.integrate import integrate
-from pymc_mogp.dynamics.learn.law import Features, Terms
-from pymc_mogp.dynamics.learn.smoothing import EXTENSION, Smoother
+from pymc_mogp.dynamics.learn.law import LawFeatures, LawTerms
+from pymc_mogp.dynamics.learn.smoothing import EXTENSION, SnapshotSmoother
 from pymc_mogp.dynamics.learn.tensor import along, scattered
 
 
@@ -17,8 +17,8 @@ from pymc_mogp.dynamics.learn.tensor import along, scattered
 class Law:
     """``F`` for standardised fields. `interval` is the usual time between snapshots."""
 
-    terms: Terms
-    features: Features
+    terms: LawTerms
+    features: LawFeatures
     tangent: np.ndarray  # (1 + terms, size)
     weights: np.ndarray  # (size, p)
     edges: np.ndarray  # (p, d, 2)
@@ -28,7 +28,7 @@ class Law:
 class Flow:
     """Advances states, ``(members, p, m)``, on `refinement` times the resolution of `smoother`."""
 
-    def __init__(self, law: Law, smoother: Smoother, refinement: float = 1.0) -> None:
+    def __init__(self, law: Law, smoother: SnapshotSmoother, refinement: float = 1.0) -> None:
         self.law, self.smoother, domain = law, smoother, smoother.domain
         padding, harmonics = 1.0 if law.features.kernel is None else 1.25, refinement * smoother.harmonics
 

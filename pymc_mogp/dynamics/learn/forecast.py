@@ -9,8 +9,8 @@ from pymc_mogp.dynamics.learn.flow import Flow, Law, at_points
 from pymc_mogp.dynamics.learn.integrate import BlowUp
 from pymc_mogp.dynamics.learn.runs import Run
 from pymc_mogp.dynamics.learn.sizing import fit_smoother
-from pymc_mogp.dynamics.learn.smoothing import Smoother
-from pymc_mogp.solvers.lowrank.regression import Sums
+from pymc_mogp.dynamics.learn.smoothing import SnapshotSmoother
+from pymc_mogp.solvers.lowrank.regression import SufficientStatistics
 
 REACH = 0.5  # of a term's range in training: how far beyond it a GP law is used
 REFINEMENTS = (1.0, 1.5, 2.25, 3.4)
@@ -23,7 +23,7 @@ class Forecaster:
     """What a fit leaves, for standardised fields. `Training` describes the parts."""
 
     law: Law
-    smoother: Smoother
+    smoother: SnapshotSmoother
     grow: bool
     deviations: np.ndarray
     unexplained: np.ndarray
@@ -35,7 +35,7 @@ class Forecaster:
         smoother = fit_smoother([start], self.smoother, self.grow, self.smoother.parameters)
         Phi, weights = smoother.features(start.X), []
         for field, y in enumerate(start.Y[0]):
-            posterior = smoother.posterior(field, Sums.of(Phi[~np.isnan(y)], y[~np.isnan(y)]))
+            posterior = smoother.posterior(field, SufficientStatistics.of(Phi[~np.isnan(y)], y[~np.isnan(y)]))
             weights.append([posterior.mean()[0, 0], *(posterior.draw(rng)[0, 0] for _ in range(draws))])
         members = np.swapaxes(weights, 0, 1)
         deviations = np.tensordot(rng.normal(size=(draws, len(self.deviations))), self.deviations, 1)
@@ -49,7 +49,9 @@ class Forecaster:
                 f"The learned law blows up from this field, or is too stiff, at t = {error.args[0]:g}."
             ) from None
 
-    def resolved(self, smoother: Smoother, weights: np.ndarray, times: np.ndarray) -> tuple[Flow, list[np.ndarray]]:
+    def resolved(
+        self, smoother: SnapshotSmoother, weights: np.ndarray, times: np.ndarray
+    ) -> tuple[Flow, list[np.ndarray]]:
         """The coarsest flow that resolves the path from `weights`, and that path."""
         for refinement in REFINEMENTS:
             flow = Flow(self.law, smoother, refinement)

@@ -25,7 +25,7 @@ def compiled(kernel: Any) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
     return pytensor.function(rows, kernel(*rows), mode="NUMBA")
 
 
-class Terms:
+class LawTerms:
     """The entries of ``z``: by derivative, then by field."""
 
     def __init__(self, fields: Sequence[str], columns: Sequence[str], max_derivative: int) -> None:
@@ -51,7 +51,7 @@ class Terms:
             raise ValueError(f"`cov_func` depends on the variable {variables[0]}. Give it numbers.")
 
 
-class Features:
+class LawFeatures:
     """What ``F`` is linear in: 1, each standardised term, and the inducing features of any `kernel`.
 
     `sample` holds typical values of ``z``, ``(places, terms)``.

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from pymc_mogp.backends import progress
 from pymc_mogp.dynamics.learn.edges import KINDS
 from pymc_mogp.dynamics.learn.forecast import Forecaster
-from pymc_mogp.dynamics.learn.law import Terms
+from pymc_mogp.dynamics.learn.law import LawTerms
 from pymc_mogp.dynamics.learn.result import LearnedDynamics
 from pymc_mogp.dynamics.learn.runs import Run, read_runs
 from pymc_mogp.dynamics.learn.sizing import first_smoother
@@ -67,7 +67,7 @@ def learn_dynamics(
         raise ValueError(f"`max_derivative` must be a whole number from 0 to {highest} here, not {max_derivative!r}.")
     if not (edges is None or (isinstance(edges, str) and edges in KINDS)):
         raise ValueError(f"`edges` must be one of {KINDS} or None, not {edges!r}.")
-    terms = Terms(field_names(fields, runs[0].Y.shape[1]), box.columns, max_derivative)
+    terms = LawTerms(field_names(fields, runs[0].Y.shape[1]), box.columns, max_derivative)
     if cov_func is not None:
         terms.check(cov_func)
     centre, scale = units(runs, terms.fields)

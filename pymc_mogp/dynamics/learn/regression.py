@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from scipy import sparse
 
-from pymc_mogp.dynamics.learn.law import Features
-from pymc_mogp.solvers.lowrank.regression import Posterior, Prior, Sums
+from pymc_mogp.dynamics.learn.law import LawFeatures
+from pymc_mogp.solvers.lowrank.regression import SufficientStatistics, WeightPosterior, WeightPrior
 
 SPAN = 4  # intervals in a window
 ROWS = 8192  # snapshots × places whose features are held at once
@@ -29,7 +29,9 @@ def windows(t: np.ndarray) -> tuple[sparse.csr_array, sparse.csr_array]:
     return sparse.csr_array((change.ravel(), cells)), sparse.csr_array((integral.ravel(), cells))
 
 
-def moments(features: Features, fields: int, runs: Iterable[tuple[np.ndarray, np.ndarray]], count: int) -> np.ndarray:
+def moments(
+    features: LawFeatures, fields: int, runs: Iterable[tuple[np.ndarray, np.ndarray]], count: int
+) -> np.ndarray:
     """``[Φ y]ᵀ[Φ y]`` of each unit of the jackknife, from `count` pairs of times and ``z``, ``(T, places, terms)``.
 
     A unit is a run; several, if there are many; or a slab of the box, if there are few.
@@ -48,22 +50,22 @@ def moments(features: Features, fields: int, runs: Iterable[tuple[np.ndarray, np
     return total
 
 
-def solve(total: np.ndarray, features: Features, amplitudes: Sequence[float]) -> np.ndarray:
+def solve(total: np.ndarray, features: LawFeatures, amplitudes: Sequence[float]) -> np.ndarray:
     """Posterior mean weights, ``(size, p)``, given summed `moments` and the GP's variance for each field."""
     size, total, weights = features.size, total / total[0, 0], []
     for cross, amplitude in zip(total[size:, :size], amplitudes, strict=True):
-        sums = Sums(total[None, :size, :size], cross[None, None], np.zeros(1), np.zeros(1))
-        prior = Prior.of(np.where(np.arange(size) < features.linear, FLAT, amplitude))
-        weights.append(Posterior(sums, prior, np.ones(1)).mean()[0, 0])
+        sums = SufficientStatistics(total[None, :size, :size], cross[None, None], np.zeros(1), np.zeros(1))
+        prior = WeightPrior.of(np.where(np.arange(size) < features.linear, FLAT, amplitude))
+        weights.append(WeightPosterior(sums, prior, np.ones(1)).mean()[0, 0])
     return np.transpose(weights)
 
 
-def left_out(units: np.ndarray, features: Features, amplitudes: Sequence[float]) -> np.ndarray:
+def left_out(units: np.ndarray, features: LawFeatures, amplitudes: Sequence[float]) -> np.ndarray:
     """The weights without each unit, ``(units, size, p)``."""
     return np.array([solve(rest, features, amplitudes) for rest in units.sum(axis=0) - units])
 
 
-def best_amplitudes(units: np.ndarray, features: Features) -> list[float]:
+def best_amplitudes(units: np.ndarray, features: LawFeatures) -> list[float]:
     """For each field, the GP's variance that best predicts each unit from the others."""
     size, fields = features.size, units.shape[1] - features.size
     if features.kernel is None:

@@ -9,10 +9,10 @@ from numpy.typing import ArrayLike
 from scipy.special import ndtri
 
 from pymc_mogp.backends import progress
+from pymc_mogp.data.arrays import refuse
 from pymc_mogp.dynamics.learn.forecast import Forecaster
 from pymc_mogp.dynamics.learn.runs import FEWEST_POINTS, Run, read_times, read_values
 from pymc_mogp.dynamics.pde.problem import require_known
-from pymc_mogp.structure.arrays import refuse
 
 FEWEST_RUNS = 6  # with fewer, the jackknife's intervals for the coefficients are too narrow
 

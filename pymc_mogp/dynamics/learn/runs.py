@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from pymc_mogp.data.arrays import as_numbers, refuse
 from pymc_mogp.dynamics.pde.points import read_points
-from pymc_mogp.structure.arrays import as_numbers, refuse
 
 FEWEST_POINTS = 5  # in a snapshot, for each column
 MOST_POINTS = 100_000

@@ -7,13 +7,13 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from pymc_mogp.dynamics.learn.runs import Domain, Run
-from pymc_mogp.dynamics.learn.smoothing import EXTENSION, START, Smoother
+from pymc_mogp.dynamics.learn.smoothing import EXTENSION, START, SnapshotSmoother
 
 FIRST_HARMONICS = {1: 16, 2: 8, 3: 3}
 MAX_SIZE = 1400
 
 
-def too_coarse(smoother: Smoother, points: float) -> np.ndarray:
+def too_coarse(smoother: SnapshotSmoother, points: float) -> np.ndarray:
     """Along which columns so many `points` would show more than the basis holds."""
     outermost, coarse = smoother.cycles == smoother.harmonics, np.zeros(len(smoother.harmonics), bool)
     for parameters, noise in zip(smoother.parameters, smoother.noise, strict=True):
@@ -38,7 +38,9 @@ def noise_ceilings(run: Run, domain: Domain) -> np.ndarray:
     return np.array(ceilings)
 
 
-def fit_smoother(runs: Sequence[Run], start: Smoother, grow: bool, centre: np.ndarray | None = None) -> Smoother:
+def fit_smoother(
+    runs: Sequence[Run], start: SnapshotSmoother, grow: bool, centre: np.ndarray | None = None
+) -> SnapshotSmoother:
     """Tune `start` to `runs`, and if `grow`, enlarge its basis until that holds all that the points show."""
     points = float(np.mean([np.isfinite(run.Y).sum(axis=-1).mean() for run in runs]))
     smoother, ceilings = start.tuned(runs, centre), noise_ceilings(runs[0], start.domain)
@@ -56,7 +58,7 @@ def fit_smoother(runs: Sequence[Run], start: Smoother, grow: bool, centre: np.nd
     return smoother
 
 
-def first_smoother(runs: Sequence[Run], domain: Domain, n_basis: int | Sequence[int] | None) -> Smoother:
+def first_smoother(runs: Sequence[Run], domain: Domain, n_basis: int | Sequence[int] | None) -> SnapshotSmoother:
     """An untuned smoother, with `n_basis` functions along each column if that is given."""
     d, fields = len(domain.columns), runs[0].Y.shape[1]
     counts = np.array(2 * np.minimum(FIRST_HARMONICS[d], nyquist(runs, domain)) + 1 if n_basis is None else n_basis)
@@ -65,4 +67,4 @@ def first_smoother(runs: Sequence[Run], domain: Domain, n_basis: int | Sequence[
     harmonics = np.broadcast_to(counts // 2, d)
     if (size := np.prod(2.0 * harmonics + 1)) > 3 * MAX_SIZE:
         raise ValueError(f"`n_basis` counts along each column, so it makes {size:,.0f}; the limit is {3 * MAX_SIZE:,}.")
-    return Smoother(domain, harmonics, np.tile(START[np.minimum(np.arange(4 + d), 4)], (fields, 1)))
+    return SnapshotSmoother(domain, harmonics, np.tile(START[np.minimum(np.arange(4 + d), 4)], (fields, 1)))

@@ -2,16 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
-from scipy.optimize import minimize
 
 from pymc_mogp.cov.derivatives import Order
 from pymc_mogp.dynamics.learn.runs import Domain, Run
 from pymc_mogp.dynamics.learn.tensor import Waves, along, scattered
+from pymc_mogp.models.optimise import maximise
 from pymc_mogp.solvers.lowrank.basis import combinations
-from pymc_mogp.solvers.lowrank.regression import Posterior, Prior, Sums, evidence
+from pymc_mogp.solvers.lowrank.regression import SufficientStatistics, WeightPosterior, WeightPrior, log_evidence
 
 EXTENSION = 1.5  # period over width, along a column that is not periodic
 
@@ -29,7 +29,7 @@ def groups(Y: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
 
 
 @dataclass(frozen=True)
-class Smoother:
+class SnapshotSmoother:
     """Fourier bases, ``(d,)`` `harmonics`, and the `parameters` of each field, ``(p, 4 + d)``."""
 
     domain: Domain
@@ -65,8 +65,8 @@ class Smoother:
         """A derivative of the functions with `weights`, ``(..., M)``, on the grid of each column's `nodes`."""
         return along([axis(nodes[c], order[c] if order else 0) for c, axis in enumerate(self.axes)], weights)
 
-    def posterior(self, field: int, sums: Sums) -> Posterior:
-        return Posterior(sums, Prior.of(self.spectrum(self.parameters[field])), self.noise[[field]] ** 2)
+    def posterior(self, field: int, sums: SufficientStatistics) -> WeightPosterior:
+        return WeightPosterior(sums, WeightPrior.of(self.spectrum(self.parameters[field])), self.noise[[field]] ** 2)
 
     def smooth(self, run: Run, *others: np.ndarray) -> np.ndarray:
         """Posterior mean weights, ``(1 + others, T, p, M)``, of a run and of `others` with the same gaps."""
@@ -75,11 +75,13 @@ class Smoother:
         for field in range(Y.shape[2]):
             for rows, seen in groups(run.Y[:, field]):
                 unseen, cross = Phi[~seen], weights[:, rows, field]
-                sums = Sums((gram - unseen.T @ unseen)[None], cross.reshape(-1, 1, len(gram)), np.zeros(1), np.zeros(1))
+                sums = SufficientStatistics(
+                    (gram - unseen.T @ unseen)[None], cross.reshape(-1, 1, len(gram)), np.zeros(1), np.zeros(1)
+                )
                 weights[:, rows, field] = self.posterior(field, sums).mean().reshape(cross.shape)
         return weights
 
-    def tuned(self, runs: Sequence[Run], centre: np.ndarray | None) -> "Smoother":
+    def tuned(self, runs: Sequence[Run], centre: np.ndarray | None) -> "SnapshotSmoother":
         """With the parameters that best explain a sample of the snapshots, and lie near any `centre`."""
         found, count = [], int(np.clip(1e9 / len(self.cycles) ** 3, 3, 12))
         for field, start in enumerate(self.parameters):
@@ -87,27 +89,28 @@ class Smoother:
             # Steps of the golden ratio spread the sample over runs and over times alike.
             picked = np.argsort(np.arange(len(every)) * 0.618034 % 1)[:count]
             sample = [
-                Sums.of(self.features(run.X[seen]), run.Y[rows, field][:, seen].T)
+                SufficientStatistics.of(self.features(run.X[seen]), run.Y[rows, field][:, seen].T)
                 for run, rows, seen in (every[k] for k in picked)
             ]
-            found.append(self.maximise(sample, start, None if centre is None else centre[field]))
+            found.append(self.best_parameters(sample, start, None if centre is None else centre[field]))
         return replace(self, parameters=np.array(found))
 
-    def maximise(self, sample: Sequence[Sums], start: np.ndarray, centre: np.ndarray | None) -> np.ndarray:
+    def best_parameters(
+        self, sample: Sequence[SufficientStatistics], start: np.ndarray, centre: np.ndarray | None
+    ) -> np.ndarray:
         kind, snapshots = np.minimum(np.arange(len(start)), 4), sum(len(sums.cross) for sums in sample)
 
-        def loss(parameters: np.ndarray, size: float = 1.0) -> tuple[float, np.ndarray]:
-            prior, noise = Prior.of(self.spectrum(parameters)), np.exp(parameters[:1])
-            parts = [evidence(sums, prior, noise) for sums in sample]
+        def log_posterior(parameters: np.ndarray, size: float = 1.0) -> tuple[float, np.ndarray]:
+            prior, noise = WeightPrior.of(self.spectrum(parameters)), np.exp(parameters[:1])
+            parts = [log_evidence(sums, prior, noise) for sums in sample]
             # A complex step differentiates the spectrum exactly.
             slopes = [self.spectrum(parameters + step).imag * 1e20 for step in 1e-20j * np.eye(len(start))]
             gradient = np.array(slopes) @ sum(part.spectra[0] for part in parts)
             gradient[0] += noise[0] * sum(part.variances[0] for part in parts)
             away = 0 * start if centre is None else (parameters - centre) / LEEWAY[kind]
-            value = away @ away / 2 - sum(part.value for part in parts)
-            return value / size, (away / LEEWAY[kind] - gradient) / size
+            value = sum(part.value for part in parts) - away @ away / 2
+            return value / size, (gradient - away / LEEWAY[kind]) / size
 
         # The first step is the gradient itself. A long one can end on the plateau of flat spectra.
-        size = max(np.abs(loss(start)[1]).max(), snapshots)
-        options = {"ftol": 1e-6, "gtol": 0.05 * snapshots / size, "maxfun": 80}
-        return minimize(loss, start, (size,), jac=True, method="L-BFGS-B", bounds=BOUNDS[kind], options=options).x
+        size = max(np.abs(log_posterior(start)[1]).max(), snapshots)
+        return maximise(partial(log_posterior, size=size), start, 0.5 * snapshots / size, 80, BOUNDS[kind])[0]

@@ -12,10 +12,10 @@ from pymc_mogp.dynamics.learn import regression
 from pymc_mogp.dynamics.learn.edges import faces, find_edges
 from pymc_mogp.dynamics.learn.flow import Flow, Law, at_points
 from pymc_mogp.dynamics.learn.integrate import BlowUp
-from pymc_mogp.dynamics.learn.law import Features, Terms
+from pymc_mogp.dynamics.learn.law import LawFeatures, LawTerms
 from pymc_mogp.dynamics.learn.runs import Run
 from pymc_mogp.dynamics.learn.sizing import fit_smoother
-from pymc_mogp.dynamics.learn.smoothing import Smoother
+from pymc_mogp.dynamics.learn.smoothing import SnapshotSmoother
 
 MARGIN = 0.05  # of the width, left out at each face, where derivatives are least certain
 SAMPLE = 20_000
@@ -40,7 +40,7 @@ class Training:
 
     law: Law
 
-    def __init__(self, runs: Sequence[Run], smoother: Smoother, terms: Terms) -> None:
+    def __init__(self, runs: Sequence[Run], smoother: SnapshotSmoother, terms: LawTerms) -> None:
         self.runs, self.smoother, self.terms, self.fields = runs, smoother, terms, len(terms.fields)
         self.unexplained = np.full(self.fields, np.nan)
         self.rng = np.random.default_rng(0)
@@ -78,15 +78,15 @@ class Training:
         parts = [self.smoother.on_grid(weights, self.nodes, order) for order in self.terms.orders]
         return np.concatenate(parts, axis=1).swapaxes(1, 2)
 
-    def moments(self, features: Features, weights: Sequence[np.ndarray]) -> np.ndarray:
+    def moments(self, features: LawFeatures, weights: Sequence[np.ndarray]) -> np.ndarray:
         pairs = ((run.t, self.local(w)) for run, w in zip(self.runs, weights, strict=True))
         return regression.moments(features, self.fields, pairs, len(self.runs))
 
     def regress(self, kernel: Any, edges: str | None) -> None:
         places = (self.local(run).reshape(-1, len(self.terms.labels)) for run in self.weights)
         sample = np.vstack([z[self.rng.integers(len(z), size=1 + SAMPLE // len(self.runs))] for z in places])
-        self.require_signal(Features(sample, None))
-        features = Features(sample, kernel)
+        self.require_signal(LawFeatures(sample, None))
+        features = LawFeatures(sample, kernel)
         units = self.moments(features, self.weights)
         self.amplitudes, self.total = regression.best_amplitudes(units, features), units.sum(axis=0)
         left_out = regression.left_out(units, features, self.amplitudes)
@@ -102,7 +102,7 @@ class Training:
             float(np.median(np.concatenate([np.diff(run.t) for run in self.runs]))),
         )
 
-    def require_signal(self, linear: Features) -> None:
+    def require_signal(self, linear: LawFeatures) -> None:
         """Raise if some combination of the terms is mostly noise, so that the runs leave its weight open."""
         signal, noise = (
             self.moments(linear, w).sum(axis=0)[: linear.size, : linear.size] for w in (self.weights, self.noise)

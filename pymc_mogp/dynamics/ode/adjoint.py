@@ -5,20 +5,20 @@ from collections.abc import Callable
 import numpy as np
 
 from pymc_mogp.backends.lapack import finite
-from pymc_mogp.backends.native import inner
+from pymc_mogp.backends.pointers import invoke
+from pymc_mogp.backends.routine import inner
 from pymc_mogp.dynamics.ode.equation import equation
-from pymc_mogp.dynamics.ode.pointers import invoke
-from pymc_mogp.dynamics.ode.prior import prior
+from pymc_mogp.dynamics.ode.prior import wiener_prior
 from pymc_mogp.dynamics.ode.tape import FRACTION, NEXT, RATIO, RECORD, SHARE, SOLVED, STEP, columns
-from pymc_mogp.solvers.statespace.update import update
+from pymc_mogp.solvers.kalman import kalman
 
 Array = np.ndarray
 
 
 def adjoint(p: int, q: int) -> Callable:
     """Return the routine from `forward`'s results to the log likelihood and its gradient in five first inputs."""
-    D, Z, lift, (fill, *_, unmove, _, initial) = p * (q + 1), columns(p, q).z, equation(p, q).lift, prior(p, q)
-    (_, _, release, scatter), mean = update(D), D * D
+    D, Z, lift, (fill, *_, unmove, _, initial) = p * (q + 1), columns(p, q).z, equation(p, q).lift, wiener_prior(p, q)
+    (_, _, update_vjp, innovation_vjp), mean = kalman(D), D * D
 
     @inner
     def backward(nodes: Array, rows: Array, i: int, sign: float, given: tuple, sums: tuple) -> None:
@@ -31,13 +31,13 @@ def adjoint(p: int, q: int) -> Callable:
                 i -= 1
                 row, o = rows[i], output[i]
                 r, s = row[RECORD + D], row[RECORD + D + 1]
-                dr, ds = release(W, row, RECORD, dv)
+                dr, ds = update_vjp(W, row, RECORD, dv)
                 dr -= r / s
                 ds += 0.5 * (r * r / s - 1.0) / s
                 dvalues[i] = dr
                 dvariances[i] = ds
                 dv[o] += ds
-                scatter(W, dv, dr, o, 1.0)
+                innovation_vjp(W, dv, dr, o, 1.0)
                 if row[FRACTION] == 0.0:
                     continue
             else:

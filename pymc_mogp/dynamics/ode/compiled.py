@@ -19,10 +19,10 @@ from pytensor.link.numba.cache import compile_numba_function_src
 from pytensor.link.numba.dispatch.basic import numba_funcify_ensure_cache
 
 from pymc_mogp.backends.cache import disk_cache, fingerprint
-from pymc_mogp.dynamics.ode.pointers import SIGNATURE
-from pymc_mogp.dynamics.ode.program import Program
-from pymc_mogp.dynamics.ode.terms import Term
-from pymc_mogp.dynamics.ode.unroll import pull_back, unroll
+from pymc_mogp.backends.pointers import SIGNATURE
+from pymc_mogp.backends.scalar.expression import Expression
+from pymc_mogp.backends.scalar.program import Program
+from pymc_mogp.backends.scalar.unroll import pull_back, unroll
 
 _TEMPLATE = """
 def field(z, theta, fixed, seed, out):
@@ -84,11 +84,11 @@ class CompiledField:
         return Function(f"pymc_mogp_{key}", _LOADED[key].address)
 
     def _scalar_code(self, reverse: bool) -> Code:
-        leaves = [[Term((place, k)) for k in range(x.type.shape[0])] for place, x in enumerate(self.inputs)]
+        leaves = [[Expression((place, k)) for k in range(x.type.shape[0])] for place, x in enumerate(self.inputs)]
         p, (z, theta, _) = self.outputs, leaves
         f = list(unroll(self.f, dict(zip(self.inputs, leaves, strict=True))))
         values = f + [entry for value in f for entry in pull_back([value], [1.0], z[:p])]
-        seed = [Term((3, k)) for k in range(len(values))]
+        seed = [Expression((3, k)) for k in range(len(values))]
         function, keys = Program(pull_back(values, seed, z[:p] + theta) if reverse else values).compile()
         return ["program(z, theta, fixed, seed, out)"], {"program": function}, keys
 

@@ -7,11 +7,11 @@ from collections.abc import Callable
 import numpy as np
 from llvmlite import binding
 
-from pymc_mogp.backends.native import Native
+from pymc_mogp.backends.pointers import address_of, invoke
+from pymc_mogp.backends.routine import NumbaRoutine
 from pymc_mogp.dynamics.ode.adjoint import adjoint
 from pymc_mogp.dynamics.ode.compiled import CompiledField
 from pymc_mogp.dynamics.ode.forward import forward
-from pymc_mogp.dynamics.ode.pointers import address_of, invoke
 from pymc_mogp.dynamics.ode.tape import SINGULAR
 
 Array = np.ndarray
@@ -39,8 +39,8 @@ binding.add_symbol("pymc_mogp_coarse_grid", ctypes.cast(_report, ctypes.c_void_p
 
 def density(field: CompiledField, q: int) -> Callable:
     """Return the routine for `field` at order `q`. It differentiates its first five inputs."""
-    run = Native(forward, field.outputs, q).caller((*[_VECTOR] * 8, _OUTPUT, _ADDRESSES))[0]
-    pull = Native(adjoint, field.outputs, q).caller((*[_TABLE] * 3, *[_VECTOR] * 4, _OUTPUT, _ADDRESSES))[0]
+    run = NumbaRoutine(forward, field.outputs, q).caller((*[_VECTOR] * 8, _OUTPUT, _ADDRESSES))[0]
+    pull = NumbaRoutine(adjoint, field.outputs, q).caller((*[_TABLE] * 3, *[_VECTOR] * 4, _OUTPUT, _ADDRESSES))[0]
     first, second, report = map(address_of, [field.forward.symbol, field.reverse.symbol, "pymc_mogp_coarse_grid"])
 
     def ode(

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pymc_mogp.backends.native import inlined, inner
+from pymc_mogp.backends.pointers import invoke
+from pymc_mogp.backends.routine import inlined, inner
 from pymc_mogp.backends.simd import lanes
-from pymc_mogp.dynamics.ode.pointers import invoke
-from pymc_mogp.dynamics.ode.prior import prior
+from pymc_mogp.dynamics.ode.prior import wiener_prior
 from pymc_mogp.dynamics.ode.tape import columns
-from pymc_mogp.solvers.statespace.update import update
+from pymc_mogp.solvers.kalman import kalman
 
 Array = np.ndarray
 
@@ -32,8 +32,8 @@ class Equation(NamedTuple):
 @functools.cache
 def equation(p: int, q: int) -> Equation:
     """Return the steps for `p` outputs at order `q`."""
-    D, (W_, Z, F, J, RECORDS, TOP, _), initial = p * (q + 1), columns(p, q), prior(p, q).initial
-    (gather, absorb, release, scatter), (put, _, dot), mean = update(D), lanes(D), D * D
+    D, (W_, Z, F, J, RECORDS, TOP, _), initial = p * (q + 1), columns(p, q), wiener_prior(p, q).initial
+    (innovation, update, update_vjp, innovation_vjp), (put, _, dot), mean = kalman(D), lanes(D), D * D
 
     @inner
     def begin(S: Array, row: Array, u0: Array, h: float, field: tuple) -> None:
@@ -61,15 +61,15 @@ def equation(p: int, q: int) -> Equation:
             for j in range(D + 1):
                 row[k + j] = 0.0
             r = h * row[F + i] - S[mean + p + i]
-            gather(row, k, S, p + i, 1.0)
+            innovation(row, k, S, p + i, 1.0)
             for j in range(p):
-                gather(row, k, S, j, -h * row[J + i * p + j])
+                innovation(row, k, S, j, -h * row[J + i * p + j])
                 r += h * row[J + i * p + j] * (S[mean + j] - row[Z + j])
             s = row[k + p + i]
             for j in range(p):
                 s -= h * row[J + i * p + j] * row[k + j]
             row[k + D], row[k + D + 1] = r, s  # this form of r keeps the digits that b − c·m would cancel
-            absorb(S, row, k)
+            update(S, row, k)
             worst = max(worst, r * r / s)
             deviance += r * r / s + np.log(s)
         return worst, deviance
@@ -100,7 +100,7 @@ def equation(p: int, q: int) -> Equation:
         for i in range(p - 1, -1, -1):
             k = RECORDS + i * (D + 2)
             r, s = row[k + D], row[k + D + 1]
-            dr, ds = release(W, row, k, dv)
+            dr, ds = update_vjp(W, row, k, dv)
             dr -= sign * r / s
             ds += 0.5 * sign * (r * r / s - 1.0) / s
             spread(dv, 0, ds, row, i, h)
@@ -113,9 +113,9 @@ def equation(p: int, q: int) -> Equation:
                 gain = h * (dot(row, e, dv, 0) + dr * row[e + D]) / row[e + D + 1]
                 for j in range(p):
                     seed[first + j] += gain * row[e + j]
-            scatter(W, dv, dr, p + i, 1.0)
+            innovation_vjp(W, dv, dr, p + i, 1.0)
             for j in range(p):
-                scatter(W, dv, dr, j, -h * row[J + i * p + j])
+                innovation_vjp(W, dv, dr, j, -h * row[J + i * p + j])
                 seed[p * (p + 1) + j] -= h * dr * row[J + i * p + j]
         for j in range(p):
             W[mean + j] += seed[p * (p + 1) + j]

@@ -10,8 +10,8 @@ from pytensor.graph import Variable, graph_replace
 from pytensor.tensor.type import TensorType
 
 from pymc_mogp.backends.evaluate import current_value, roots, shape_of
+from pymc_mogp.data.arrays import as_numbers
 from pymc_mogp.dynamics.ode.compiled import CompiledField
-from pymc_mogp.structure.arrays import as_numbers
 
 
 def _tensor(value: Any, name: str) -> Variable:
@@ -35,7 +35,7 @@ def _pack(tensors: Sequence[Variable], placeholders: Sequence[Variable], places:
     return pt.concatenate(parts) if parts else pt.constant(np.zeros(0)), flat
 
 
-class Field:
+class VectorField:
     """The problem ``u′ = rhs(u, t, params)`` from `u0`.
 
     `theta` holds `params` and the random variables that `rhs` closes over, flat. `fixed` holds the ``pm.Data``

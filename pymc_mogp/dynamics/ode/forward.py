@@ -9,11 +9,11 @@ from collections.abc import Callable
 import numpy as np
 
 from pymc_mogp.backends.lapack import finite
-from pymc_mogp.backends.native import inner
+from pymc_mogp.backends.routine import inner
 from pymc_mogp.dynamics.ode.equation import equation
 from pymc_mogp.dynamics.ode.march import power_of_two
 from pymc_mogp.dynamics.ode.plan import TIGHTEST, planner
-from pymc_mogp.dynamics.ode.prior import prior
+from pymc_mogp.dynamics.ode.prior import wiener_prior
 from pymc_mogp.dynamics.ode.tape import (
     FRACTION,
     LONGEST,
@@ -31,7 +31,7 @@ from pymc_mogp.dynamics.ode.tape import (
     columns,
 )
 from pymc_mogp.solvers.gaussian import log_normal
-from pymc_mogp.solvers.statespace.update import update
+from pymc_mogp.solvers.kalman import kalman
 
 Array = np.ndarray
 
@@ -42,8 +42,8 @@ _FINEST = 1 / 32  # the grid is then halved everywhere, down to this share of it
 
 def forward(p: int, q: int) -> Callable:
     """Return the routine that gives both passes' nodes, the points' rows, and the log likelihood and status."""
-    D, (W, Z, _, _, _, _, width), (fill, _, move, *_) = p * (q + 1), columns(p, q), prior(p, q)
-    (begin, impose, excess, *_), (gather, absorb, _, _), make_plan = equation(p, q), update(D), planner(p, q)
+    D, (W, Z, _, _, _, _, width), (fill, _, move, *_) = p * (q + 1), columns(p, q), wiener_prior(p, q)
+    (begin, impose, excess, *_), (innovation, update, _, _), make_plan = equation(p, q), kalman(D), planner(p, q)
 
     @inner
     def follow(
@@ -68,12 +68,12 @@ def forward(p: int, q: int) -> Callable:
                 o = output[i] % p
                 for j in range(D + 1):
                     row[RECORD + j] = 0.0
-                gather(row, RECORD, S, o, 1.0)
+                innovation(row, RECORD, S, o, 1.0)
                 row[NEXT], row[PREDICTED] = k, -row[RECORD + D]
                 r, s = values[i] - row[PREDICTED], row[RECORD + o] + (variances[i] if output[i] < p else 0.0)
                 row[RECORD + D], row[RECORD + D + 1] = r, s
                 if output[i] < p:
-                    absorb(S, row, RECORD)
+                    update(S, row, RECORD)
                     deviance += r * r / s + np.log(s)
                 i += 1
             else:

@@ -7,30 +7,31 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pymc as pm
-import pytensor.tensor as pt
 import xarray as xr
 from pytensor.graph import Variable
 
 from pymc_mogp.backends.evaluate import current_value
-from pymc_mogp.dynamics.ode.field import Field
-from pymc_mogp.dynamics.ode.forecast import Forecast
-from pymc_mogp.dynamics.ode.problem import Problem
-from pymc_mogp.dynamics.ode.process import Trajectory
+from pymc_mogp.cov.mean import Mean
+from pymc_mogp.data.arrays import per_output
+from pymc_mogp.data.format import DeclaredColumns
+from pymc_mogp.data.labels import as_pandas, is_count, labels_for, read_labels
+from pymc_mogp.data.observations import Observations, read_observed
+from pymc_mogp.dynamics.ode.conditional import TrajectoryConditional
+from pymc_mogp.dynamics.ode.field import VectorField
+from pymc_mogp.dynamics.ode.problem import InitialValueProblem
 from pymc_mogp.dynamics.ode.start import find_start
-from pymc_mogp.models.coords import in_order, read_dims, read_labels
-from pymc_mogp.models.data import Declared, read_observed
-from pymc_mogp.models.means import per_output
+from pymc_mogp.dynamics.ode.trajectory import Trajectory
+from pymc_mogp.models.coords import in_order, read_dims
+from pymc_mogp.models.gp import GaussianProcess
 from pymc_mogp.models.noise import default_noise, noise_or_sigma, standard_deviations
-from pymc_mogp.models.observed import Observed
-from pymc_mogp.models.predictive import Query
-from pymc_mogp.models.variables import register
-from pymc_mogp.structure.names import as_pandas, is_count
-from pymc_mogp.structure.units import Units
+from pymc_mogp.models.predict import Conditional
+from pymc_mogp.models.priors import default_priors
+from pymc_mogp.models.rv import register
 
 _LARGEST = 200  # numbers in the state: a step costs their square for each output
 
 
-class ODEGP(Observed):
+class ODEGP(GaussianProcess):
     """The solution of ``u′ = rhs(u, t, params)`` from ``u(t0) = u0``, with one output for each entry of ``u``.
 
     The solver is a Kalman filter, so its error is part of the likelihood. Without data, `predict` returns the
@@ -63,6 +64,8 @@ class ODEGP(Observed):
     """
 
     num_components = 1
+    _likelihood: Trajectory | None
+    _observed: Trajectory
 
     def __init__(
         self,
@@ -84,22 +87,22 @@ class ODEGP(Observed):
         _require("tol", tol, isinstance(tol, Real) and 1e-11 <= tol <= 0.1, "between 1e-11 and 0.1")
         _require("max_steps", max_steps, isinstance(max_steps, Real) and 1000 <= max_steps < np.inf, "at least 1000")
         if outputs is not None:
-            u0, diffusion = (
-                in_order(u0, read_labels(outputs), "u0"),
-                in_order(diffusion, read_labels(outputs), "diffusion"),
-            )
-        field = Field(rhs, u0, params)
+            u0 = in_order(u0, read_labels(outputs), "u0")
+            diffusion = in_order(diffusion, read_labels(outputs), "diffusion")
+        field = VectorField(rhs, u0, params)
         p = field.outputs
         _require("u0", p, p * (order + 1) <= _LARGEST, f"at most {_LARGEST // (order + 1)} long at order {order}")
-        self.labels = read_labels(p if outputs is None else outputs)
+        super().__init__(labels_for(p if outputs is None else outputs))
         _require("outputs", outputs, len(self.labels) == p, f"{p} labels, one for each value of `u0`")
         kappa = per_output(0.0 if diffusion is None else diffusion, p, "diffusion")
         _require("diffusion", diffusion, (known := current_value(kappa)) is None or known.min() >= 0, "zero or more")
-        self._problem = Problem(field, float(t0), int(order), float(substeps), kappa, float(tol), int(max_steps))
+        self._problem = InitialValueProblem(
+            field, float(t0), int(order), float(substeps), kappa, float(tol), int(max_steps)
+        )
         self.model = pm.Model.get_context(error_if_none=False)
 
     def __repr__(self) -> str:
-        data = "no data yet" if self._process is None else f"{len(self._process.data.points):,} values"
+        data = "no data yet" if self._likelihood is None else f"{self._likelihood.observations.count:,} values"
         return f"<ODEGP: {self.num_outputs} output(s), order {self._problem.order}, {data}>"
 
     def marginal_likelihood(
@@ -121,35 +124,21 @@ class ODEGP(Observed):
         **kwargs
             Passed to the variable, such as `dims`.
         """
-        p = self.num_outputs
         with self._adding(name) as model:
             noise = noise_or_sigma(noise, sigma)
             if isinstance(noise, pm.gp.cov.BaseCovariance) or "noise_cov" in kwargs:
                 raise TypeError("An ODEGP's noise is independent: give a standard deviation, or one for each output.")
-            labels = self._labels_in(model)
-            data = read_observed(Declared([], None, -1), labels, t, _completed(y, labels), _completed(yerr, labels))
-            if data.form.columns != 1:
-                raise ValueError(f"`t` must be one column of times, not {data.form.columns}.")
-            self._problem.grid(data.points)
-            kwargs["dims"] = read_dims(name, data.shape, data.labels, model, kwargs)
+            data = self._read(DeclaredColumns(), self._labels_in(model), t, y, yerr)
+            dims = read_dims(name, data.shape, data.labels, model, kwargs)
             if noise is None and yerr is None:
-                values = np.ravel(current_value(data.y))[data.points.cell]  # type: ignore[arg-type]
-                variances = default_noise(name, Units.measure(data.labels, data.points, values, True)).variances
+                variances = default_noise(name, default_priors(data, Mean([], data.form), False)).variances
             else:
-                variances = (
-                    pt.zeros(p, "float64")
-                    if noise is None
-                    else standard_deviations(in_order(noise, data.order, "noise"), p) ** 2
-                )
-            process = Trajectory(self._problem, data, variances)
-            variable = register(name, process, data.y, **kwargs)
-        self._keep(model, name, process)
+                sd = 0.0 if noise is None else in_order(noise, data.order, "noise")
+                variances = standard_deviations(sd, self.num_outputs) ** 2
+            trajectory = Trajectory(self._problem, data, variances)
+            variable = register(name, trajectory, data.y, dims=dims, **kwargs)
+        self._keep(model, name, trajectory)
         return variable
-
-    def query(self, pred_noise: bool, component: int | None) -> Query:
-        if component not in (None, 0, -1):
-            raise ValueError(f"An ODEGP has one component, the solution, so `component` cannot be {component!r}.")
-        return Forecast(self._problem, self.process if pred_noise else self._process, pred_noise)
 
     def find_start(self, start: Mapping[str, Any] | None = None, *, progressbar: bool = True) -> dict[str, np.ndarray]:
         """Search for the posterior's peak, in stages that get past the local peaks which trap ``pm.find_MAP``.
@@ -170,7 +159,19 @@ class ODEGP(Observed):
             jitter of ±1 to it, which can undo the search: pass ``compile_kwargs={"jitter_rvs": set()}`` for
             nutpie, or ``init="adapt_diag"`` for PyMC's own NUTS.
         """
-        return find_start(self.model, self.process, start, progressbar)
+        return find_start(self.model, self._observed, start, progressbar)
+
+    def _read(self, columns: DeclaredColumns, labels: tuple, X: Any, y: Any, yerr: Any) -> Observations:
+        data = read_observed(columns, labels, X, _completed(y, labels), _completed(yerr, labels))
+        if data.form.columns != 1:
+            raise ValueError(f"`t` must be one column of times, not {data.form.columns}.")
+        self._problem.grid(data.points)  # refuses times that the solver cannot reach
+        return data
+
+    def _conditional(self, pred_noise: bool, component: int | None) -> Conditional:
+        if component not in (None, 0, -1):
+            raise ValueError(f"An ODEGP has one component, the solution, so `component` cannot be {component!r}.")
+        return TrajectoryConditional(self._problem, self._observed if pred_noise else self._likelihood, pred_noise)
 
 
 def _require(name: str, value: Any, holds: Any, rule: str) -> None:

@@ -14,9 +14,9 @@ from typing import Any
 import numpy as np
 
 from pymc_mogp.backends.lapack import finite
-from pymc_mogp.backends.native import inner
+from pymc_mogp.backends.routine import inner
 from pymc_mogp.dynamics.ode.equation import equation
-from pymc_mogp.dynamics.ode.prior import prior
+from pymc_mogp.dynamics.ode.prior import wiener_prior
 from pymc_mogp.dynamics.ode.tape import (
     BUDGET,
     EXHAUSTED,
@@ -59,9 +59,9 @@ def marcher(p: int, q: int) -> Any:
 
     Output ``i`` has an absolute tolerance while it is smaller than ``floor[i]``.
     """
-    D, (W, Z, _, _, RECORDS, *_), (fill, _, move, *_) = p * (q + 1), columns(p, q), prior(p, q)
+    D, (W, Z, _, _, RECORDS, *_), (fill, _, move, *_) = p * (q + 1), columns(p, q), wiener_prior(p, q)
     (begin, impose, excess, *_), mean, calm = equation(p, q), D * D, 4.0 ** -(q + 2)
-    leeway = 2.0 / np.sqrt(prior(p, q).unit[q + 2])  # makes one step's own noise cover a residual
+    leeway = 2.0 / np.sqrt(wiener_prior(p, q).unit[q + 2])  # makes one step's own noise cover a residual
 
     @inner
     def march(nodes: Array, u0: Array, rate: Array, settings: Array, end: float, field: tuple, floor: Array) -> tuple:

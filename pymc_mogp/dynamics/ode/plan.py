@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from pymc_mogp.backends.native import inner
+from pymc_mogp.backends.routine import inner
 from pymc_mogp.dynamics.ode.march import FLOOR, marcher
 from pymc_mogp.dynamics.ode.tape import BUDGET, FULL, POSITION, SENSITIVE, SLACK, SOLVED, TOLERANCE, columns
 

@@ -1,4 +1,4 @@
-"""The integrated Wiener prior, and how it moves the state of `statespace.update`.
+"""The integrated Wiener prior, and how it moves the state of `solvers.kalman`.
 
 Over a step ``h`` the state holds ``x_j = hʲ u⁽ʲ⁾ / j!`` for ``j = 0 … q``, with output ``i`` at ``j p + i``. There
 is no stationary covariance, so ``S = −P``. A *move* first rescales the state to a step `ratio` times as long, and
@@ -12,13 +12,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pymc_mogp.backends.native import inlined, inner
+from pymc_mogp.backends.routine import inlined, inner
 from pymc_mogp.backends.simd import lanes
 
 Array = np.ndarray
 
 
-class Prior(NamedTuple):
+class WienerPrior(NamedTuple):
     """The moves for one size of state. `A` and `Q` are flat, ``(q + 1, q + 1)``."""
 
     fill: Any
@@ -33,7 +33,7 @@ class Prior(NamedTuple):
 
 
 @functools.cache
-def prior(p: int, q: int) -> Prior:
+def wiener_prior(p: int, q: int) -> WienerPrior:
     """Return the moves for `p` outputs at order `q`."""
     n, D, factorial = q + 1, p * (q + 1), math.factorial
     (put, add, _), pairs = lanes(D), [(i, j) for i in range(n) for j in range(n)]
@@ -131,4 +131,4 @@ def prior(p: int, q: int) -> Prior:
         mirror(W)
         unshift(W, D * D, A)
 
-    return Prior(fill, shift, move, unshift, unmove, unit, initial)
+    return WienerPrior(fill, shift, move, unshift, unmove, unit, initial)

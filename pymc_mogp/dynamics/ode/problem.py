@@ -6,15 +6,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from pytensor.graph import Variable
 
-from pymc_mogp.backends.evaluate import At
-from pymc_mogp.backends.native import Native
-from pymc_mogp.dynamics.ode.field import Field
+from pymc_mogp.backends.evaluate import Hyperparameters
+from pymc_mogp.backends.machine import TooLargeError, reserve
+from pymc_mogp.backends.routine import NumbaRoutine
+from pymc_mogp.data.points import Points
+from pymc_mogp.dynamics.ode.field import VectorField
 from pymc_mogp.dynamics.ode.forward import forward
 from pymc_mogp.dynamics.ode.march import MOST_STEPS
 from pymc_mogp.dynamics.ode.smoother import perturber, smoother
 from pymc_mogp.dynamics.ode.tape import EXHAUSTED, SENSITIVE, SINGULAR, SOLVED, STEP, STRAYED, columns
-from pymc_mogp.solvers.base import TooLargeError, reserve
-from pymc_mogp.structure.points import Points
 
 Array = np.ndarray
 
@@ -30,7 +30,7 @@ class SolverError(ArithmeticError):
     """The ODE could not be solved as far as it was needed."""
 
 
-class Series(NamedTuple):
+class TimePoints(NamedTuple):
     """Points in order of time. A query of output ``o`` has the output ``p + o``."""
 
     times: Array
@@ -45,10 +45,10 @@ def times_of(points: Points) -> Array:
 
 
 @dataclass(frozen=True, eq=False)
-class Problem:
+class InitialValueProblem:
     """The arguments of `ODEGP`, checked."""
 
-    field: Field
+    field: VectorField
     t0: float
     order: int
     substeps: float
@@ -89,7 +89,7 @@ class Problem:
         return diffusion * settings[STEP] ** (2 * self.order + 1)
 
 
-class Solution:
+class ODESolution:
     """The problem conditioned on `series`.
 
     Raises
@@ -97,13 +97,15 @@ class Solution:
     SolverError
     """
 
-    def __init__(self, problem: Problem, at: At, settings: Array, series: Series) -> None:
+    def __init__(
+        self, problem: InitialValueProblem, hyper: Hyperparameters, settings: Array, series: TimePoints
+    ) -> None:
         field, self.settings, self.variances = problem.field, settings, series.variances
         self.size, self.output = (field.outputs, problem.order), series.output.astype(np.int32)
-        u0, theta, fixed, diffusion = map(at.value, problem.graphs)
+        u0, theta, fixed, diffusion = map(hyper.value, problem.graphs)
         given = u0, theta, problem.rate(diffusion, settings), series.variances, series.values, fixed, settings
         addresses, positions = np.array([field.compiled.forward.address]), problem.positions(series.times, settings)
-        plan, self.nodes, self.rows, (_, status) = Native(forward, *self.size)(
+        plan, self.nodes, self.rows, (_, status) = NumbaRoutine(forward, *self.size)(
             *given, positions, self.output, addresses
         )
         if status != SOLVED:
@@ -117,11 +119,11 @@ class Solution:
     def draw(self, rng: np.random.Generator) -> Array:
         """Return an array that holds a joint draw at the queries."""
         normals = rng.standard_normal((len(self.nodes) + len(self.rows), self.size[0] * (self.size[1] + 1) + 1))
-        nodes, rows = Native(perturber, *self.size)(
+        nodes, rows = NumbaRoutine(perturber, *self.size)(
             self.nodes, self.rows, self.settings, self.output, self.variances, normals
         )
         return self._smooth(nodes, rows, np.full(len(self.rows), -1))[0]
 
     def _smooth(self, nodes: Array, rows: Array, rank: Array) -> tuple[Array, Array]:
         width = np.array([rank.max() + 1])
-        return Native(smoother, *self.size)(nodes, rows, self.settings, self.output, rank, width)  # type: ignore[return-value]
+        return NumbaRoutine(smoother, *self.size)(nodes, rows, self.settings, self.output, rank, width)  # type: ignore[return-value]

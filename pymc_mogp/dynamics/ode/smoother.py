@@ -8,12 +8,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from pymc_mogp.backends.native import inner
+from pymc_mogp.backends.routine import inner
 from pymc_mogp.backends.simd import lanes
 from pymc_mogp.dynamics.ode.equation import equation
-from pymc_mogp.dynamics.ode.prior import prior
+from pymc_mogp.dynamics.ode.prior import wiener_prior
 from pymc_mogp.dynamics.ode.tape import FRACTION, NEXT, PREDICTED, RATIO, RECORD, SHARE, STEP, columns
-from pymc_mogp.solvers.statespace.update import update
+from pymc_mogp.solvers.kalman import kalman
 
 Array = np.ndarray
 
@@ -26,8 +26,8 @@ def smoother(p: int, q: int) -> Callable:
     −1 outside all blocks. Row ``i`` of the second moments holds point ``i`` with itself and its block's later
     points, by rank, in `width` columns; points outside all blocks have no row.
     """
-    D, RECORDS, spread, moves = p * (q + 1), columns(p, q).records, equation(p, q).spread, prior(p, q)
-    (_, _, release, scatter), (put, _, dot) = update(D), lanes(D)
+    D, RECORDS, spread, moves = p * (q + 1), columns(p, q).records, equation(p, q).spread, wiener_prior(p, q)
+    (_, _, update_vjp, innovation_vjp), (put, _, dot) = kalman(D), lanes(D)
     fill, unshift, unmove = moves.fill, moves.unshift, moves.unmove
 
     @inner
@@ -35,7 +35,7 @@ def smoother(p: int, q: int) -> Callable:
         """Step back over the record `V` of the row `c`. Write its covariance with each held point to `found`."""
         r, s = V[D], V[D + 1]
         V[D], V[D + 1] = 0.0, 1.0 if query else s
-        slope, ds = release(W, V, 0, dv)
+        slope, ds = update_vjp(W, V, 0, dv)
         first, own = (slope, s + 2.0 * ds) if query else (r / s - slope, 1.0 / s - 2.0 * ds)
         for h in range(held):
             found[h] = dot(carried, h * D, V, 0) / (1.0 if query else -s)
@@ -47,7 +47,7 @@ def smoother(p: int, q: int) -> Callable:
             dv[j] -= 0.5 * own * c[j]
         for j in range(0 if query else 2 * p):
             if c[j] != 0.0:
-                scatter(W, dv, -first, j, c[j])
+                innovation_vjp(W, dv, -first, j, c[j])
         return first, own
 
     def ode_smoother(nodes: Array, rows: Array, settings: Array, output: Array, rank: Array, width: Array) -> tuple:
@@ -96,7 +96,7 @@ def perturber(p: int, q: int) -> Callable:
     that the error would have caused (Matheron's rule). `normals` has ``D + 1`` columns, and a row for each node
     and each point.
     """
-    D, (W, _, _, _, RECORDS, _, _), moves = p * (q + 1), columns(p, q), prior(p, q)
+    D, (W, _, _, _, RECORDS, _, _), moves = p * (q + 1), columns(p, q), wiener_prior(p, q)
     spread, (_, add, dot), n = equation(p, q).spread, lanes(D), q + 1
     fill, shift, root, initial = (
         moves.fill,

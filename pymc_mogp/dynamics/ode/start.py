@@ -19,17 +19,17 @@ from pytensor.graph import graph_replace, rewrite_graph
 from pytensor.graph.rewriting.basic import in2out
 from pytensor.graph.traversal import applys_between
 
-from pymc_mogp.backends.evaluate import At
+from pymc_mogp.backends.evaluate import Hyperparameters
 from pymc_mogp.backends.interpret import Interpreted
 from pymc_mogp.backends.progress import track
+from pymc_mogp.data.format import InputFormat
+from pymc_mogp.data.points import arrange
 from pymc_mogp.dynamics.ode.density import SETTINGS, CoarseGridWarning
-from pymc_mogp.dynamics.ode.problem import Solution, SolverError
-from pymc_mogp.dynamics.ode.process import Trajectory, queries
+from pymc_mogp.dynamics.ode.problem import ODESolution, SolverError
 from pymc_mogp.dynamics.ode.tape import BUDGET, LONGEST, POSITION, SLACK
-from pymc_mogp.models.optimum import Objective
+from pymc_mogp.dynamics.ode.trajectory import Trajectory, queries
+from pymc_mogp.models.optimise import Objective, maximise
 from pymc_mogp.models.trace import at_point
-from pymc_mogp.structure.form import Form
-from pymc_mogp.structure.points import arrange
 
 Array = np.ndarray
 
@@ -39,19 +39,19 @@ _HIDDEN = 1e-2  # of that for an unobserved output, which could otherwise be ben
 
 
 class _Search(Objective):
-    """A model's log density, with `settings` in place of those of `laws`, as a function of ``x / widths``.
+    """A model's log density, with `settings` in place of those of `trajectories`, as a function of ``x / widths``.
 
     An ODE's parameters come in any units, and the data may fix some of them a million times better than others.
     """
 
-    def __init__(self, model: pm.Model, laws: list[Trajectory], start: Mapping[str, Any] | None) -> None:
+    def __init__(self, model: pm.Model, trajectories: list[Trajectory], start: Mapping[str, Any] | None) -> None:
         if model.discrete_value_vars or not model.free_RVs:
             raise ValueError("`find_start` needs a model with free variables, all of them continuous.")
         if unknown := set(start or ()) - {*model.named_vars, *(value.name for value in model.value_vars)}:
             raise ValueError(f"`start` names `{unknown.pop()}`, which is not a variable of the model.")
-        logp, self.settings, loose = model.logp(), [pytensor.shared(np.zeros(1)) for _ in laws], {}
+        logp, self.settings, loose = model.logp(), [pytensor.shared(np.zeros(1)) for _ in trajectories], {}
         calls = {getattr(node.op, "routine", None): node for node in applys_between([], [logp])}
-        for node, own in zip((calls[law.routine] for law in laws), self.settings, strict=True):
+        for node, own in zip((calls[trajectory.routine] for trajectory in trajectories), self.settings, strict=True):
             loose[node.outputs[0]] = node.op(*node.inputs[:SETTINGS], own, *node.inputs[SETTINGS + 1 :])[0]
         checks = in2out(local_check_parameter_to_ninf_switch)
         super().__init__(
@@ -76,18 +76,18 @@ class _Search(Objective):
                 return base
             curvature = np.abs([self(z + 0.1 * unit)[1][k] - slope[k] for k, unit in enumerate(np.eye(len(z)))]) / 0.1
             self.widths = np.minimum(self.widths / np.where(curvature, curvature, 1.0) ** 0.5, self.widest)
-            z, height = self.climb(self.x / self.widths, gain, 100 + 20 * len(z))
+            z, logp = maximise(self, self.x / self.widths, gain, 100 + 20 * len(z))
             self.x = z * self.widths
-            if height < base + gain:
+            if logp < base + gain:
                 break
-        return height
+        return logp
 
 
-def _loosened(law: Trajectory, at: At, stage: float) -> Array:
-    """Return the settings of `law` for a stage that starts from `at`."""
-    (points, settings, series), p = law.observed(at), law.form.outputs
-    everywhere = arrange(Form(p, 1, wide=True), "t", points.inputs)
-    solution = Solution(law.problem, at, settings, queries(everywhere, p))
+def _loosened(trajectory: Trajectory, hyper: Hyperparameters, stage: float) -> Array:
+    """Return the settings of `trajectory` for a stage that starts from `hyper`."""
+    (points, settings, series), p = trajectory.observed(hyper), trajectory.form.outputs
+    everywhere = arrange(InputFormat(p, 1, wide=True), "t", points.inputs)
+    solution = ODESolution(trajectory.problem, hyper, settings, queries(everywhere, p))
     solved, steps = solution.smooth(np.full(len(everywhere), -1))[0], len(solution.nodes)
     if stage:
         # The data may lead the solution anywhere, so the grid is fine everywhere.
@@ -96,7 +96,7 @@ def _loosened(law: Trajectory, at: At, stage: float) -> Array:
     for o in range(p):
         data = series.values[points.output == o]
         variance = (len(data) and data.var()) or _HIDDEN * solved[everywhere.output == o].var()
-        settings[SLACK + o] = stage * variance / law.problem.substeps
+        settings[SLACK + o] = stage * variance / trajectory.problem.substeps
     return settings
 
 
@@ -104,13 +104,16 @@ def find_start(
     model: pm.Model, own: Trajectory, start: Mapping[str, Any] | None, progressbar: bool
 ) -> dict[str, Array]:
     """Return the peak of `model`, which holds the law `own`. See `ODEGP.find_start`."""
-    everywhere = (getattr(variable.owner.op, "law", None) for variable in model.observed_RVs)
-    laws = [own, *(law for law in everywhere if isinstance(law, Trajectory) and law is not own)]
-    search = _Search(model, laws, start)
+    everywhere = (getattr(variable.owner.op, "distribution", None) for variable in model.observed_RVs)
+    trajectories = [
+        own,
+        *(trajectory for trajectory in everywhere if isinstance(trajectory, Trajectory) and trajectory is not own),
+    ]
+    search = _Search(model, trajectories, start)
 
     def loosen(stage: float) -> None:
-        for law, settings in zip(laws, search.settings, strict=True):
-            settings.set_value(_loosened(law, at_point(law.graphs, search.point(search.x), model), stage))
+        for trajectory, settings in zip(trajectories, search.settings, strict=True):
+            settings.set_value(_loosened(trajectory, at_point(trajectory.graphs, search.point(search.x), model), stage))
 
     solvable = search.x
     with warnings.catch_warnings(action="ignore", category=CoarseGridWarning):
@@ -121,8 +124,8 @@ def find_start(
                 search.x = solvable
                 loosen(stage)
             solvable = search.x
-            height = search.advance(1e-2, 3) if stage else search.advance(1e-7, 4)
-    if height == -np.inf:
+            logp = search.advance(1e-2, 3) if stage else search.advance(1e-7, 4)
+    if logp == -np.inf:
         raise ValueError("The model's log density is not finite where the search starts: pass `start`.")
     values, point = model.value_vars, search.point(search.x)
     wanted = model.unobserved_value_vars

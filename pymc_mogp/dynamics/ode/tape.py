@@ -1,7 +1,7 @@
 """What a forward pass records: one row for each node of the grid, and one for each point.
 
 Positions count base steps from ``t0``. Each row holds the move that led to it, and its records for
-`statespace.update`.
+`solvers.kalman`.
 """
 
 from typing import NamedTuple

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from pymc_mogp.dynamics.pde.field import Field, Prior
+from pymc_mogp.dynamics.pde.field import Field, UnknownPrior
 from pymc_mogp.dynamics.pde.rows import Rows
 from pymc_mogp.dynamics.pde.scales import TINY
 from pymc_mogp.solvers.factor import Cholesky
@@ -29,7 +29,7 @@ class Iterate:
 class Collocation:
     """The joint prior of every slot at the points of `rows`. Unknowns are independent of each other."""
 
-    def __init__(self, rows: Rows, priors: Mapping[str, Prior]) -> None:
+    def __init__(self, rows: Rows, priors: Mapping[str, UnknownPrior]) -> None:
         self.rows, self.priors = rows, priors
         n = len(rows.points)
         self.mean = np.zeros((len(rows.problem.slots), n))

@@ -28,7 +28,7 @@ def block_function(kernel: Any, left: tuple[Order, ...], right: tuple[Order, ...
 
 
 @dataclass(frozen=True)
-class Prior:
+class UnknownPrior:
     """One unknown's GP: a constant `mean`, and `kernel` times `variance` with its lengths times `stretch`."""
 
     kernel: Any
@@ -57,7 +57,7 @@ def chunks(count: int, width: int) -> Iterable[slice]:
 class Field:
     """Every unknown as a function: ``mean + variance × K(x, points) weights``."""
 
-    priors: Mapping[str, Prior]
+    priors: Mapping[str, UnknownPrior]
     points: np.ndarray
     weights: Mapping[str, np.ndarray]
 

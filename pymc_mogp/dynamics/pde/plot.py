@@ -11,11 +11,11 @@ from pymc_mogp.dynamics.pde.points import between
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-Reader = Callable[[np.ndarray], xr.Dataset]
+KernelReader = Callable[[np.ndarray], xr.Dataset]
 
 
 def draw(
-    quantities: Sequence[Reader], residual: Reader, points: np.ndarray, history: xr.Dataset, converged: bool
+    quantities: Sequence[KernelReader], residual: KernelReader, points: np.ndarray, history: xr.Dataset, converged: bool
 ) -> "Figure":
     """A panel for each quantity and each residual, at and between `points`, and one for the history."""
     import matplotlib.pyplot as plt

@@ -8,7 +8,7 @@ import numpy as np
 from pymc_mogp.cov.derivatives import Order
 from pymc_mogp.dynamics.pde.field import Field
 from pymc_mogp.dynamics.pde.points import read_points
-from pymc_mogp.dynamics.pde.terms import Slot, Terms, Unknowns
+from pymc_mogp.dynamics.pde.terms import PointwiseFunction, Slot, Unknowns
 
 
 def require_known(names: Any, known: Collection[str], label: str, kind: str) -> None:
@@ -17,7 +17,7 @@ def require_known(names: Any, known: Collection[str], label: str, kind: str) -> 
             raise ValueError(f"{label} names {name!r}, which is not among the {kind} {list(known)}.")
 
 
-class Problem:
+class PDESystem:
     """The equations, the conditions at their own points, and which equation advances which unknown.
 
     Attributes
@@ -51,10 +51,10 @@ class Problem:
         self.value_rows = [self.slots.index((name, self.zero)) for name in outputs]
         self.logged = np.array([name in positive for name in outputs])[:, None]
 
-    def trace(self, function: Callable[..., Any], label: str) -> Terms:
-        return Terms(function, Unknowns(self.outputs, self.positive, len(self.columns)), label)
+    def trace(self, function: Callable[..., Any], label: str) -> PointwiseFunction:
+        return PointwiseFunction(function, Unknowns(self.outputs, self.positive, len(self.columns)), label)
 
-    def _condition(self, pair: Any, label: str) -> tuple[np.ndarray, Terms]:
+    def _condition(self, pair: Any, label: str) -> tuple[np.ndarray, PointwiseFunction]:
         if not isinstance(pair, tuple | list) or len(pair) != 2 or not callable(pair[1]):
             raise TypeError(f"`conditions` must be a list of (points, function) pairs, but {label} is not one.")
         points, terms = (

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from pymc_mogp.dynamics.pde.problem import Problem
+from pymc_mogp.dynamics.pde.problem import PDESystem
 from pymc_mogp.dynamics.pde.scales import TINY
-from pymc_mogp.dynamics.pde.terms import Slot, Terms
+from pymc_mogp.dynamics.pde.terms import PointwiseFunction, Slot
 
 
 @dataclass(frozen=True)
@@ -17,7 +17,7 @@ class Block:
     """The rows of one named equation, and the points at which they stand."""
 
     name: str
-    terms: Terms
+    terms: PointwiseFunction
     rows: slice
     points: slice
 
@@ -28,11 +28,11 @@ class Rows:
     Methods take ``z``, ``(slots, points)``, over `points`: `X` and then each condition's.
     """
 
-    def __init__(self, problem: Problem, X: np.ndarray) -> None:
+    def __init__(self, problem: PDESystem, X: np.ndarray) -> None:
         self.problem, self.X = problem, X
         groups = [(X, problem.equations), *problem.conditions]
         self.points = np.vstack([points for points, _ in groups])
-        self.groups: list[tuple[slice, Terms]] = []
+        self.groups: list[tuple[slice, PointwiseFunction]] = []
         self.blocks: list[Block] = []
         start = self.count = 0
         for points, terms in groups:
@@ -72,7 +72,7 @@ class Rows:
 
     def residual(self, z: np.ndarray) -> np.ndarray:
         """Every row's residual; for an inequality, its slack."""
-        return np.concatenate(self._each(Terms.values, z))
+        return np.concatenate(self._each(PointwiseFunction.values, z))
 
     def violation(self, residual: np.ndarray) -> np.ndarray:
         """`residual`, with zero for the inequalities that hold."""
@@ -80,7 +80,7 @@ class Rows:
 
     def jacobian(self, z: np.ndarray, dt: float = np.inf) -> sparse.csr_array:
         """Derivative in ``z.ravel()`` of the residual, less ``u / dt`` in the evolving rows."""
-        entries = [slope for slopes in self._each(Terms.slopes, z) for slope in slopes.values()]
+        entries = [slope for slopes in self._each(PointwiseFunction.slopes, z) for slope in slopes.values()]
         data = np.concatenate([*entries, -self.state(z)[1] / dt])
         return sparse.csr_array((data, self.cells), shape=(self.count, z.size))
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pymc_mogp.dynamics.pde.problem import Problem
+from pymc_mogp.dynamics.pde.problem import PDESystem
 
 TINY = 1e-150
 
@@ -13,7 +13,7 @@ def spread(values: np.ndarray) -> np.ndarray:
     return np.clip(np.ptp(values, axis=-1), 1e-3 * peak, peak) + TINY
 
 
-def natural_units(problem: Problem, points: np.ndarray, guess: np.ndarray) -> np.ndarray:
+def natural_units(problem: PDESystem, points: np.ndarray, guess: np.ndarray) -> np.ndarray:
     """Sizes of the unknowns, up to a common factor, at which they weigh alike in the equations."""
     z = np.zeros((len(problem.slots), len(points)))
     z[problem.value_rows] = guess
@@ -30,7 +30,7 @@ def natural_units(problem: Problem, points: np.ndarray, guess: np.ndarray) -> np
 class Scales:
     """Sizes and relative differences of the unknowns, given the guess, ``(outputs, points)``."""
 
-    def __init__(self, problem: Problem, points: np.ndarray, guess: np.ndarray) -> None:
+    def __init__(self, problem: PDESystem, points: np.ndarray, guess: np.ndarray) -> None:
         self.problem, self.guess = problem, np.abs(guess).max(axis=1)
         self.units = natural_units(problem, points, guess)
 

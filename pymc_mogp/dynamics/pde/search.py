@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from pymc_mogp.dynamics.pde.collocation import Collocation, Iterate
-from pymc_mogp.dynamics.pde.field import Field, Prior
+from pymc_mogp.dynamics.pde.field import Field, UnknownPrior
 from pymc_mogp.dynamics.pde.rows import Rows
 from pymc_mogp.dynamics.pde.scales import Scales, spread
 from pymc_mogp.dynamics.pde.stepping import Pace, march, meet_conditions
@@ -49,7 +49,7 @@ def too_large(rows: Rows) -> str:
     )
 
 
-class Search:
+class SteadyStateSearch:
     """Looks for a solution that passes every check."""
 
     def __init__(self, rows: Rows, kernels: Mapping[str, Any], guess: np.ndarray, tol: float, max_steps: int):
@@ -58,10 +58,10 @@ class Search:
         self.outcomes: list[Outcome] = []
         self.scales = Scales(self.problem, rows.points, guess)
 
-    def priors(self, values: np.ndarray) -> dict[str, Prior]:
+    def priors(self, values: np.ndarray) -> dict[str, UnknownPrior]:
         """Priors with the mean and the magnitude of `values`, ``(outputs, points)``."""
         rows = zip(self.problem.outputs, values, self.scales.magnitudes(values), strict=True)
-        return {u: Prior(self.kernels[u], self.problem.orders(u), v.mean(), size**2) for u, v, size in rows}
+        return {u: UnknownPrior(self.kernels[u], self.problem.orders(u), v.mean(), size**2) for u, v, size in rows}
 
     def starts(self, collocation: Collocation, dt: float, resume: Pace | None) -> Iterator[tuple[Iterate, Pace]]:
         """Functions and paces to start from, in the order tried."""

@@ -9,9 +9,9 @@ from numpy.typing import ArrayLike
 
 from pymc_mogp.dynamics.pde.plot import draw
 from pymc_mogp.dynamics.pde.points import read_points
-from pymc_mogp.dynamics.pde.problem import Problem
+from pymc_mogp.dynamics.pde.problem import PDESystem
 from pymc_mogp.dynamics.pde.search import Outcome
-from pymc_mogp.dynamics.pde.terms import Terms
+from pymc_mogp.dynamics.pde.terms import PointwiseFunction
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -41,7 +41,7 @@ class PDESolution:
         The collocation points, with any that refinement added.
     """
 
-    def __init__(self, problem: Problem, outcome: Outcome, history: xr.Dataset) -> None:
+    def __init__(self, problem: PDESystem, outcome: Outcome, history: xr.Dataset) -> None:
         self._problem, self._outcome, self.history = problem, outcome, history
         verdict = outcome.verdict
         self.converged, self.error = not verdict.failure, float(verdict.error)
@@ -83,7 +83,7 @@ class PDESolution:
         quantities = [self.predict, *(lambda X, t=t: self._dataset(t, X) for t in self._problem.tracked)]
         return draw(quantities, self.residual, self._outcome.field.points, self.history, self.converged)
 
-    def _dataset(self, terms: Terms, X: ArrayLike) -> xr.Dataset:
+    def _dataset(self, terms: PointwiseFunction, X: ArrayLike) -> xr.Dataset:
         field, columns = self._outcome.field, self._problem.columns
         points = read_points(X, "`X`", columns)
         low, high = field.points.min(axis=0), field.points.max(axis=0)

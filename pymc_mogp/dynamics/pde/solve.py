@@ -17,9 +17,9 @@ from pymc_mogp.backends import progress
 from pymc_mogp.backends.evaluate import current_value
 from pymc_mogp.cov.matern import Matern92
 from pymc_mogp.dynamics.pde.points import read_points
-from pymc_mogp.dynamics.pde.problem import Problem, require_known
+from pymc_mogp.dynamics.pde.problem import PDESystem, require_known
 from pymc_mogp.dynamics.pde.rows import Rows
-from pymc_mogp.dynamics.pde.search import RECORDED, Search, nearest, too_large
+from pymc_mogp.dynamics.pde.search import RECORDED, SteadyStateSearch, nearest, too_large
 from pymc_mogp.dynamics.pde.solution import PDESolution
 
 
@@ -90,7 +90,7 @@ def solve_pde(
     points = np.unique(points, axis=0)
     if (flat := np.flatnonzero(np.ptp(points, axis=0) == 0)).size:
         raise ValueError(f"`X` must span a domain, but its column {columns[flat[0]]} holds a single value.")
-    problem = Problem(equations, conditions, names(outputs), names(positive), evolve or {}, track, columns)
+    problem = PDESystem(equations, conditions, names(outputs), names(positive), evolve or {}, track, columns)
     check_labels(problem)
     rows = Rows(problem, points)
     if refusal := too_large(rows):
@@ -105,7 +105,7 @@ def solve_pde(
             raise TypeError(f"`cov_func` for {name!r} must be a `pm.gp.cov` kernel, not {kernel!r}.")
     resume = guess._outcome.resume if isinstance(guess, PDESolution) else None
     with np.errstate(all="ignore"):
-        search = Search(rows, kernels, read_guess(guess, problem, rows.points), tol, max_steps)
+        search = SteadyStateSearch(rows, kernels, read_guess(guess, problem, rows.points), tol, max_steps)
         records = list(progress.track(search.steps(dt, resume, refine), "Solving", progressbar))
     history = xr.Dataset.from_dataframe(pd.DataFrame(records).rename_axis("step")).set_coords(RECORDED)
     solution = PDESolution(problem, nearest(search.outcomes), history)
@@ -127,7 +127,7 @@ def check_settings(dt: float, tol: float, max_steps: int, refine: int) -> None:
             raise ValueError(f"`{name}` must be a whole number of at least {least}, not {value!r}.")
 
 
-def check_labels(problem: Problem) -> None:
+def check_labels(problem: PDESystem) -> None:
     """Raise if two things in one of the results would have the same label."""
     quantities = [*problem.outputs, *(name for terms in problem.tracked for name in terms.names)]
     place = ["point", *problem.columns]
@@ -136,7 +136,7 @@ def check_labels(problem: Problem) -> None:
             raise ValueError(f"The name {repeated[0]!r} is taken: a result would hold {labels}.")
 
 
-def each(given: Any, problem: Problem, label: str) -> dict[str, Any]:
+def each(given: Any, problem: PDESystem, label: str) -> dict[str, Any]:
     """One entry for each unknown, from a dict of them or a shared one."""
     if not isinstance(given, Mapping):
         return dict.fromkeys(problem.outputs, given)
@@ -144,7 +144,7 @@ def each(given: Any, problem: Problem, label: str) -> dict[str, Any]:
     return {name: given.get(name) for name in problem.outputs}
 
 
-def read_guess(guess: Any, problem: Problem, points: np.ndarray) -> np.ndarray:
+def read_guess(guess: Any, problem: PDESystem, points: np.ndarray) -> np.ndarray:
     """The starting value of each unknown's GP, ``(outputs, points)``."""
     if isinstance(guess, PDESolution):
         earlier = guess._problem

@@ -79,7 +79,7 @@ class Unknowns(Mapping[str, TensorVariable]):
         return expression
 
 
-class Terms:
+class PointwiseFunction:
     """The named, pointwise quantities that ``function(u, x)`` returns.
 
     Attributes

@@ -16,7 +16,7 @@ from pymc_mogp.backends.lapack import (
     solve_and_invert,
     transposed_product,
 )
-from pymc_mogp.backends.native import inner
+from pymc_mogp.backends.routine import inner
 from pymc_mogp.solvers.gaussian import log_normal
 from pymc_mogp.solvers.kronecker.tridiagonal import into_basis, out_of_basis, tridiagonalise
 from pymc_mogp.solvers.linear import integrate_rotated, linked
@@ -106,10 +106,11 @@ def complete(reduce: bool) -> Callable:
     invert = _reduce_once if reduce else _factorise_each
 
     def kronecker(
+        residual: np.ndarray,
+        noise_per_value: np.ndarray,
         table: np.ndarray,
         B: np.ndarray,
         noise: np.ndarray,
-        residual: np.ndarray,
         prior: np.ndarray,
         features: np.ndarray,
         slot: np.ndarray,
@@ -146,6 +147,6 @@ def complete(reduce: bool) -> Callable:
         dnoise = rotate_back(Pt, linked(product_transposed(a, a), links, p), traces[1])
         dresidual = transposed_product(slopes, Pt).reshape(n * p)
         logp = log_normal(quadratic + logdet + n * noise_logdet + penalty, n * p)
-        return logp, dtable, dB, dnoise, dresidual, dprior
+        return logp, dresidual, np.zeros(n * p), dtable, dB, dnoise, dprior
 
     return kronecker

@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg import lapack
 
-from pymc_mogp.backends.native import Native
+from pymc_mogp.backends.routine import NumbaRoutine
 from pymc_mogp.solvers.factor import Cholesky
 from pymc_mogp.solvers.linear import integration
 from pymc_mogp.solvers.rotation import project, rotation, unrotate
@@ -100,7 +100,7 @@ def _integrated(grid: Grid, residual: np.ndarray, prior: np.ndarray, features: n
     at_sites[site] = features
     solved, lost = grid.solve_sides(residual, at_sites)
     projected = projection(at_sites, solved, grid.Pt, lost)
-    mixing, penalty, dprior = Native(integration)(np.vstack([np.append(0.0, projected[:, 0]), projected]), prior)
+    mixing, penalty, dprior = NumbaRoutine(integration)(np.vstack([np.append(0.0, projected[:, 0]), projected]), prior)
     coefficients = mixing[:, 1:].reshape(1 + K, p, -1)
     others = grid.weight * (grid.Pt @ coefficients[1:] @ (at_sites.T @ grid.U))
     others -= np.tensordot(mixing[1:, 1:] @ lost.T, grid.correction, 1)
@@ -108,21 +108,22 @@ def _integrated(grid: Grid, residual: np.ndarray, prior: np.ndarray, features: n
 
 
 def with_gaps(
+    residual: np.ndarray,
+    noise_per_value: np.ndarray,
     table: np.ndarray,
     B: np.ndarray,
     noise: np.ndarray,
-    residual: np.ndarray,
     prior: np.ndarray,
     features: np.ndarray,
     slot: np.ndarray,
     site: np.ndarray,
     output: np.ndarray,
 ) -> tuple:
-    """Return the log density and its gradient in the first five arguments."""
+    """Return the log density and its gradient in the arguments up to `prior`."""
     try:
         grid = Grid(table[slot], B, noise, site, output)
     except np.linalg.LinAlgError:
-        return np.array(-np.inf), *(np.zeros(x.shape) for x in (table, B, noise, residual, prior))
+        return np.array(-np.inf), *(np.zeros(x.shape) for x in (residual, noise_per_value, table, B, noise, prior))
     residual, others, penalty, dprior = _integrated(grid, residual, prior, features)
     a, quadratic = grid.solve(residual)
     logp = -0.5 * (quadratic + grid.logdet + penalty + len(residual) * np.log(2 * np.pi))
@@ -136,4 +137,5 @@ def with_gaps(
     dK.flat[:: len(dK) + 1] *= 0.5
     dtable = np.bincount(slot.ravel(), dK.ravel(), len(table))
     logp = np.array(logp if np.isfinite(logp) else -np.inf)
-    return logp, dtable, Pt.T @ dB @ Pt / 2, Pt.T @ dnoise @ Pt / 2, -grid.to_cells(a)[grid.seen], dprior
+    dresidual = -grid.to_cells(a)[grid.seen]
+    return logp, dresidual, np.zeros(len(residual)), dtable, Pt.T @ dB @ Pt / 2, Pt.T @ dnoise @ Pt / 2, dprior

@@ -1,42 +1,43 @@
-"""The `Solver` over the complete and the gappy routines."""
+"""The solver for one ``B`` on shared inputs, after Stegle et al. (2011), "Efficient inference in matrix-variate
+Gaussian models with iid observation noise". It never reads `noise_per_value`, which is zero where it applies.
+"""
 
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-from pytensor.graph import Variable
 
-from pymc_mogp.backends.evaluate import At
-from pymc_mogp.backends.native import Native
-from pymc_mogp.backends.ops import log_density
-from pymc_mogp.solvers.base import Solver, reserve
-from pymc_mogp.solvers.conditioned import Conditioned, Wanted
-from pymc_mogp.solvers.dense import dense
+from pymc_mogp.backends.evaluate import Hyperparameters
+from pymc_mogp.backends.machine import reserve
+from pymc_mogp.backends.ops import Routine
+from pymc_mogp.backends.routine import NumbaRoutine
+from pymc_mogp.cov.structure import Selection, covariance_at, is_singular, kernel_at, variance_at
+from pymc_mogp.data.points import Points
+from pymc_mogp.solvers.base import Parameters, Solver
+from pymc_mogp.solvers.dense import Dense
 from pymc_mogp.solvers.factor import Cholesky
 from pymc_mogp.solvers.kronecker.complete import complete
 from pymc_mogp.solvers.kronecker.grid import Grid, projection, with_gaps
+from pymc_mogp.solvers.posterior import Posterior, Wanted
 from pymc_mogp.solvers.rotation import rotation, rotation_obstacle, unrotate
 from pymc_mogp.solvers.tables import kernel_tables, table_cost, table_memory
-from pymc_mogp.structure.layout import Layout
-from pymc_mogp.structure.points import Points
-from pymc_mogp.structure.system import Selection, covariance_at, is_singular, kernel_at, variance_at
 
 
-def _complete(sites: int, outputs: int) -> Native:
-    return Native(complete, outputs > (3 if sites < 500 else 5))
+def _complete(sites: int, outputs: int) -> NumbaRoutine:
+    return NumbaRoutine(complete, outputs > (3 if sites < 500 else 5))
 
 
 def _any_cells(*arrays: np.ndarray) -> tuple:
-    """The routine for ``pm.Data``, in which gaps may come and go, and the noise may vanish."""
-    table, B, noise, residual, prior, features, slot, site, output = arrays
+    """The routine for gaps, and for ``pm.Data``, in which they may come and go, and the noise may vanish."""
+    residual, zeros, table, B, noise, prior, features, slot, site, output = arrays
     N = len(residual)
-    results = with_gaps(*arrays) if len(slot) * len(B) > N else _complete(len(slot), len(B))(*arrays[:7])
+    results = with_gaps(*arrays) if len(slot) * len(B) > N else _complete(len(slot), len(B))(*arrays[:-2])
     if results[0] > -np.inf or not is_singular(noise):
         return results
     reserve(32.0 * N**2, f"Without noise, the density of {N:,} values", "Give every output some noise.")
-    inputs = table[None], B[None], noise, np.zeros(N), residual, prior, features, slot, site, output, site
-    logp, dtables, dB, dnoise, _, dresidual, dprior = Native(dense)(*inputs)
-    return logp, dtables[0], dB[0], dnoise, dresidual, dprior
+    inputs = residual, zeros, table[None], B[None], noise, prior, features, slot, site, output, site
+    logp, dresidual, dzeros, [dtable], [dB], dnoise, dprior = Dense.evaluate(*inputs)
+    return logp, dresidual, dzeros, dtable, dB, dnoise, dprior
 
 
 class Kronecker(Solver):
@@ -47,19 +48,19 @@ class Kronecker(Solver):
     @property
     def sizes(self) -> tuple[int, int, int]:
         """The numbers of sites, outputs and missing cells."""
-        n, p = int(self.points.site[-1]) + 1, self.system.outputs
+        n, p = int(self.points.site[-1]) + 1, self.structure.outputs
         return n, p, n * p - len(self.points)
 
     def obstacle(self) -> str | None:
-        return rotation_obstacle(self.system)
+        return rotation_obstacle(self.structure)
 
     def describe(self) -> str:
         n, p, g = self.sizes
         return f"one B on a {n:,} × {p} grid of inputs and outputs" + (f" with {g:,} cells missing" if g else "")
 
     def cost(self) -> float:
-        (n, p, g), K = self.sizes, self.system.linear.size
-        shared = table_cost(self.system, self.points) + 1e-7 * p**2 + 4e-10 * (p**3 + K**3)
+        (n, p, g), K = self.sizes, self.structure.linear.size
+        shared = table_cost(self.structure, self.points) + 1e-7 * p**2 + 4e-10 * (p**3 + K**3)
         shared += 2e-10 * n * (p + K) * (n + p + K)
         if g:
             g += K
@@ -69,37 +70,40 @@ class Kronecker(Solver):
 
     def memory(self) -> float:
         n, p, g = self.sizes
-        g += self.system.linear.size if g else 0
-        return 64.0 * n**2 + 24.0 * g * (n * p + g) + table_memory(self.system, self.points)
+        g += self.structure.linear.size if g else 0
+        return 64.0 * n**2 + 24.0 * g * (n * p + g) + table_memory(self.structure, self.points)
 
     def latent_cost(self) -> float:
         return super().latent_cost() * (1.001 if self.sizes[2] else 1.0)  # the same work, named dense if gappy
 
-    def log_density(self, layout: Layout, residual: Variable, extra: Variable) -> Variable:
-        n, p, gaps = self.sizes
-        [table], slot, _ = kernel_tables(self.system, layout)
-        position, site, output = layout.derive(lambda points: [points.site_position, points.site, points.output])
-        if not layout.fixed or n > len(self.points.inputs):
+    def parameters(self) -> Parameters:
+        data = self.observations
+        [table], slot, _ = kernel_tables(self.structure, data)
+        position, site, output = data.derive(lambda points: [points.site_position, points.site, points.output])
+        if not self.fixed or self.sizes[0] > len(self.points.inputs):
             slot = slot[position][:, position]
-        prior, features = self.linear_inputs(layout)
-        parameters = [table, self.system.groups[0].B, self.system.noise, residual, prior]
-        if layout.fixed and not gaps:
-            return log_density(_complete(n, p), parameters, [features, slot])
-        return log_density(_any_cells, parameters, [features, slot, site, output])
+        prior, monomials = self.linear_parameters()
+        indices = [monomials, slot, site, output] if self.evaluate is _any_cells else [monomials, slot]
+        return Parameters([table, self.structure.groups[0].B, self.structure.noise, prior], indices)
 
-    def condition(self, at: At, residual: np.ndarray, extra: np.ndarray) -> Conditioned:
-        return _Diagonalised(self, at, residual)
+    @property
+    def evaluate(self) -> Routine:
+        n, p, gaps = self.sizes
+        return _complete(n, p) if self.fixed and not gaps else _any_cells
+
+    def condition(self, hyper: Hyperparameters, residual: np.ndarray, noise_per_value: np.ndarray) -> Posterior:
+        return _Diagonalised(self, hyper, residual)
 
 
-class _Diagonalised(Conditioned):
-    def __init__(self, solver: Solver, at: At, residual: np.ndarray) -> None:
-        super().__init__(solver.system, solver.points, at)
-        [group], points = self.system.groups, self.points
-        self.sites, self.K, self.residual = points.inputs, kernel_at(at, group, points), residual
+class _Diagonalised(Posterior):
+    def __init__(self, solver: Solver, hyper: Hyperparameters, residual: np.ndarray) -> None:
+        super().__init__(solver.structure, solver.points, hyper)
+        [group], points = self.structure.groups, self.points
+        self.sites, self.K, self.residual = points.inputs, kernel_at(hyper, group, points), residual
         if len(points.site_position) > len(self.sites):
             self.sites, self.K = self.sites[points.site_position], self.K[points.site_position][:, points.site_position]
-        self.B, self.noise = at.value(group.B), at.value(self.system.noise)
-        self.features = self.system.linear.features(self.sites)
+        self.B, self.noise = hyper.value(group.B), hyper.value(self.structure.noise)
+        self.features = self.structure.linear.features(self.sites)
         self.solved: tuple[np.ndarray, np.ndarray, np.ndarray] | None = None
         self.gaps = len(self.sites) * len(self.B) - len(points)
         self.chunk = max(2**20 // (len(self.sites) + self.gaps), 256)
@@ -116,17 +120,17 @@ class _Diagonalised(Conditioned):
             solved = [
                 Cholesky((weight * self.K + identity).T).solve(z) for weight, z in zip(signal, sides, strict=True)
             ]
-            self.solved = np.array(solved), Pt, np.zeros((0, self.system.linear.size))
+            self.solved = np.array(solved), Pt, np.zeros((0, self.structure.linear.size))
         elif self.solved is None:
             solutions, lost = self.grid.solve_sides(self.residual, self.features)
             self.solved = solutions, self.grid.Pt, lost
         return self.solved
 
     def moments(self, components: Selection, new: Points, wanted: Wanted) -> tuple[np.ndarray, Any]:
-        groups, cells = self.system.select(components), (new.position, new.output)
+        groups, cells = self.structure.select(components), (new.position, new.output)
         cross = np.zeros((len(new.inputs), len(self.sites)))
         for group in groups:
-            cross += self.at(group.between, new.inputs, self.sites)
+            cross += self.hyper(group.between, new.inputs, self.sites)
         solved, Pt, lost = self._solve(alone=wanted == "mean")
         mixing = Pt @ self.B
         mean = unrotate(np.tensordot(cross, solved, (1, 1)).swapaxes(0, 1), Pt, mixing, *cells)
@@ -142,9 +146,9 @@ class _Diagonalised(Conditioned):
             return mean, None
         if wanted == "variance":
             explained = (cross**2 @ (grid.weight.T @ mixing**2))[cells] - (regained**2).sum(axis=1)
-            return mean, variance_at(self.at, groups, new) - explained
+            return mean, variance_at(self.hyper, groups, new) - explained
         explained = grid.sandwich(mixing, new.output, cross[new.position]) - regained @ regained.T
-        return mean, covariance_at(self.at, groups, new) - explained
+        return mean, covariance_at(self.hyper, groups, new) - explained
 
     def solutions(self, members: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         grid, site, output = self.grid, self.points.site[members], self.points.output[members]

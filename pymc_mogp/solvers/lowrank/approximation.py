@@ -1,8 +1,7 @@
-"""What a user passes as `solver=` to ask for an approximation, and the verdict on one."""
+"""What the requests for the low-rank solver share."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Sequence
-from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import pymc as pm
@@ -10,13 +9,16 @@ import pytensor.tensor as pt
 from pytensor.compile.mode import Mode
 from pytensor.graph import Variable
 
-from pymc_mogp.backends.evaluate import At, Evaluator, is_random, roots
+from pymc_mogp.backends.evaluate import Evaluator, Hyperparameters, current_value, is_random, roots
+from pymc_mogp.cov.mean import is_affine
+from pymc_mogp.cov.structure import GPStructure
+from pymc_mogp.data.moments import Moments
+from pymc_mogp.data.observations import Observations
+from pymc_mogp.solvers.base import Solver
 from pymc_mogp.solvers.lowrank.features import Features
-from pymc_mogp.solvers.lowrank.solver import LowRank
-from pymc_mogp.structure.form import Form
-from pymc_mogp.structure.points import Points
-from pymc_mogp.structure.survey import Survey
-from pymc_mogp.structure.system import System
+from pymc_mogp.solvers.lowrank.solver import LowRank, fixed_weights, require_noise
+from pymc_mogp.solvers.lowrank.summed import Summed
+from pymc_mogp.solvers.request import Request, refusal
 
 TOLERANCE = 0.01
 """The largest error of the predictive means that passes the check: root mean square, over the output's sd."""
@@ -24,93 +26,54 @@ TOLERANCE = 0.01
 ASSUMED_NOISE = 1 / 400  # of the signal's variance, where the noise is not known
 
 
-class ApproximationWarning(UserWarning):
-    """An approximation is too coarse for the hyperparameters in use."""
+def mean_noise(moments: Moments, variances: np.ndarray, signal: np.ndarray) -> np.ndarray:
+    """Return each output's mean noise variance. A latent function has none, and is taken to be seen well."""
+    noise = variances + moments.means[:, -1]
+    return np.where(noise > 0, noise, ASSUMED_NOISE * signal + 1e-300)
 
 
-class Check(NamedTuple):
-    """The verdict on an approximation."""
+class Approximation(Request):
+    """A request for the low-rank solver, on some kind of `Features`."""
 
-    ok: bool
-    error: float
-    """What the lack of resolution costs the predictive means: root mean square, as a share of the output's sd."""
-    message: str
-    enough: "Approximation"
-    """An approximation that would do; the present one if it does."""
-    reaches: bool = True
-    """Whether it covers the new inputs that were asked about."""
-
-    def __str__(self) -> str:
-        return self.message
-
-
-class Problem(NamedTuple):
-    """A covariance and the data that it is for. Of data that are not in memory, `points` is a sample."""
-
-    system: System
-    form: Form
-    points: Points
-    survey: Survey
-
-    def noise(self, variances: Any, signal: np.ndarray) -> np.ndarray:
-        """Return each output's mean noise variance. A latent function has none, and is taken to be seen well."""
-        noise = variances + self.survey.means[:, -1]
-        return np.where(noise > 0, noise, ASSUMED_NOISE * signal + 1e-300)
-
-
-class Approximation(ABC):
-    """A request for the low-rank solver. It never changes: `settle` returns a new one."""
-
-    fixed: ClassVar[bool] = False
-    """Whether its features can be free of the hyperparameters, so that data may enter as sums."""
+    way_out = "Ask for a smaller approximation. Hilbert with noise per output needs no memory for the data."
 
     @abstractmethod
-    def settle(self, problem: Problem) -> "Approximation":
-        """Return this request with every size filled in. Raise if it does not apply."""
+    def sized(self, structure: GPStructure, observations: Observations) -> "Approximation":
+        """Return this request with every size filled in."""
 
     @abstractmethod
-    def settings(self) -> dict[str, Any]:
-        """Return the arguments that make this request again, as numbers and arrays."""
-
-    @abstractmethod
-    def features(self, system: System) -> Features:
+    def features(self, structure: GPStructure) -> Features:
         """Return the features of a settled request."""
 
-    @abstractmethod
-    def check(self, problem: Problem, draws: Sequence[At], new: np.ndarray | None) -> Check:
-        """Judge a settled request at `draws` of the hyperparameters, and for the `new` inputs, ``(m, d)``."""
+    def settle(self, structure: GPStructure, observations: Observations) -> "Approximation":
+        if structure.noise_cov is not None:
+            raise refusal(LowRank.name, "it needs noise that is independent among outputs, so no `noise_cov`")
+        if not structure.groups:
+            raise refusal(LowRank.name, "the covariance is all white noise")
+        variances, points = current_value(structure.variances), observations.points
+        if variances is not None and not structure.white_groups and not observations.latent:
+            errors = sum(yerr.ravel()[points.cell] ** 2 for yerr in observations.values[2:])
+            require_noise(variances[points.output] + errors)
+        return self.sized(structure, observations)
 
-    def __call__(self, system: System, points: Points) -> LowRank:
-        return LowRank(system, points, self.features(system))
-
-    def __eq__(self, other: object) -> bool:
-        if not isinstance(other, type(self)):
-            return NotImplemented
-        ours, theirs = self.settings(), other.settings()
-        return ours.keys() == theirs.keys() and all(np.array_equal(ours[key], theirs[key]) for key in ours)
-
-    def __hash__(self) -> int:
-        return hash(type(self))
-
-
-def refusal(obstacle: str) -> ValueError:
-    """Return the error for a model that the low-rank solver cannot take."""
-    return ValueError(f"The lowrank solver does not apply: {obstacle}.")
-
-
-def require_independent_noise(system: System) -> None:
-    """Raise unless the low-rank solver can take `system`."""
-    if system.noise_cov is not None:
-        raise refusal("it needs noise that is independent among outputs, so no `noise_cov`")
-    if not system.groups:
-        raise refusal("the covariance is all white noise")
+    def candidates(self, structure: GPStructure, observations: Observations) -> list[Solver]:
+        features = self.features(structure)
+        fixed = features.reducer is not None
+        if fixed and fixed_weights(structure) and all(map(is_affine, structure.mean.parts)) and not observations.latent:
+            return [Summed(structure, observations, features)]
+        if observations.source:
+            cause = (
+                "noise that is learned beside `yerr`, or that varies with the input," if fixed else "a learned period"
+            )
+            raise ValueError(f"With Dask data the sums are made once, and {cause} would change them at every step.")
+        return [LowRank(structure, observations, features)]
 
 
-def prior_draws(graphs: Sequence[Variable], count: int = 100) -> list[At]:
+def prior_draws(graphs: Sequence[Variable], count: int = 100) -> list[Hyperparameters]:
     """Return the same draws every time from the prior of `graphs`; just one if they are not random."""
     evaluator = Evaluator([variable for variable in roots(graphs) if is_random(variable)])
     if not evaluator.inputs:
-        return [At(evaluator, [])]
+        return [Hyperparameters(evaluator, [])]
     try:
         values = pm.draw([pt.as_tensor(v) for v in evaluator.inputs], count, random_seed=0, mode=Mode("py", "merge"))
     except NotImplementedError as error:
@@ -119,4 +82,4 @@ def prior_draws(graphs: Sequence[Variable], count: int = 100) -> list[At]:
             f"The approximation takes its size from the prior of {names}, which cannot be drawn from. "
             "Use a proper prior, or state it in full: Hilbert(m, c, harmonics=...) or Inducing(Z)."
         ) from error
-    return [At(evaluator, draw) for draw in zip(*values, strict=True)]
+    return [Hyperparameters(evaluator, draw) for draw in zip(*values, strict=True)]

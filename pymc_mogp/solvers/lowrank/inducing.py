@@ -9,29 +9,24 @@ import pytensor.tensor as pt
 from pymc.gp import cov
 from pytensor.graph import Variable
 
-from pymc_mogp.backends.evaluate import At
-from pymc_mogp.backends.native import Native
-from pymc_mogp.solvers.base import TooLargeError
-from pymc_mogp.solvers.lowrank.approximation import (
-    TOLERANCE,
-    Approximation,
-    Check,
-    Problem,
-    prior_draws,
-    require_independent_noise,
-)
-from pymc_mogp.solvers.lowrank.conditioned import Reader
-from pymc_mogp.solvers.lowrank.features import Features
+from pymc_mogp.backends.evaluate import Hyperparameters
+from pymc_mogp.backends.machine import TooLargeError
+from pymc_mogp.backends.routine import NumbaRoutine
+from pymc_mogp.cov.structure import GPStructure, Group, Selection, covariance, variance_at
+from pymc_mogp.data.arrays import as_numbers, refuse
+from pymc_mogp.data.labels import as_pandas, match, names_of
+from pymc_mogp.data.observations import Observations
+from pymc_mogp.data.points import sort_points
+from pymc_mogp.solvers.lowrank.approximation import TOLERANCE, Approximation, mean_noise, prior_draws
+from pymc_mogp.solvers.lowrank.features import Features, Reducer
+from pymc_mogp.solvers.lowrank.harmonic import Direction
+from pymc_mogp.solvers.lowrank.posterior import Expansion
 from pymc_mogp.solvers.lowrank.products import inverse_root
-from pymc_mogp.solvers.lowrank.regression import Prior
-from pymc_mogp.solvers.lowrank.spectrum import Direction
-from pymc_mogp.solvers.lowrank.totals import Reducer
-from pymc_mogp.structure.arrays import as_numbers, refuse
-from pymc_mogp.structure.names import as_pandas, match, names_of
-from pymc_mogp.structure.points import sort_points
-from pymc_mogp.structure.system import Group, Selection, System, covariance, variance_at
+from pymc_mogp.solvers.lowrank.regression import WeightPrior
+from pymc_mogp.solvers.request import Check
 
 MOST_POINTS = 10_000
+FEWEST_INDUCING = 50  # that `fit` tries
 _CANDIDATES = 20_000  # inputs among which points are placed
 _SAMPLE = 512  # values at which the check measures
 _MOST = 2048  # features that the check tries
@@ -39,7 +34,7 @@ _MOST = 2048  # features that the check tries
 
 def whitener(K: np.ndarray) -> np.ndarray:
     """Return ``W``, given the covariance `K` of the inducing values. The features ``K(X, Z) @ W`` have unit weights."""
-    [W] = Native(inverse_root)(np.asarray(K, float))
+    [W] = NumbaRoutine(inverse_root)(np.asarray(K, float))
     if not np.isfinite(W).all():
         raise np.linalg.LinAlgError("The kernel is not positive definite at these parameter values.")
     return W
@@ -64,33 +59,35 @@ class _Covariances(Features):
 
     remainder = True
 
-    def __init__(self, system: System, Z: np.ndarray) -> None:
-        self.system, self.count, p = system, len(Z), system.outputs
-        self.per_row = any(group.per_row for group in system.groups)
+    def __init__(self, structure: GPStructure, Z: np.ndarray) -> None:
+        self.structure, self.count, p = structure, len(Z), structure.outputs
+        self.per_row = any(group.per_row for group in structure.groups)
         self.Z = np.column_stack([np.repeat(Z, p, axis=0), np.tile(np.arange(p), len(Z))]) if self.per_row else Z
-        parts = 1 if self.per_row else len(system.groups)
+        parts = 1 if self.per_row else len(structure.groups)
         self.size = parts * len(self.Z)
         self.spans = np.split(np.arange(self.size), parts)
 
     def describe(self) -> str:
         return f"approximate, on {self.count:,} inducing points"
 
-    def prior(self, components: Selection | None = None) -> Prior:
-        B = pt.constant(np.ones((1, 1, 1))) if self.per_row else pt.stack([group.B for group in self.system.groups])
-        return Prior(pt.constant(np.repeat(np.eye(len(self.spans)), len(self.Z), axis=1)), B)
+    def prior(self, components: Selection | None = None) -> WeightPrior:
+        B = pt.constant(np.ones((1, 1, 1))) if self.per_row else pt.stack([group.B for group in self.structure.groups])
+        return WeightPrior(pt.constant(np.repeat(np.eye(len(self.spans)), len(self.Z), axis=1)), B)
 
     def graph(self, X: Variable) -> tuple[Variable, Any]:
         return self._cross(X, None), self._among()
 
-    def reducer_at(self, at: At, components: Selection | None = None) -> Reducer:
-        W = whitener(at(self._among))
-        return Reducer(lambda X: at(self._cross, X, components) @ W, self.size)
+    def reducer_at(self, hyper: Hyperparameters, components: Selection | None = None) -> Reducer:
+        W = whitener(hyper(self._among))
+        return Reducer(lambda X: hyper(self._cross, X, components) @ W, self.size)
 
     def _blocks(self, X: Variable, components: Selection | None) -> list[Variable]:
-        Z, system = pt.constant(self.Z), self.system
+        Z, structure = pt.constant(self.Z), self.structure
         if self.per_row:
-            return [covariance(system.groups if components is None else system.select(components), X, Z)]
-        own = [(g, tuple(t for t in g.terms if components is None or t.component in components)) for g in system.groups]
+            return [covariance(structure.groups if components is None else structure.select(components), X, Z)]
+        own = [
+            (g, tuple(t for t in g.terms if components is None or t.component in components)) for g in structure.groups
+        ]
         zeros = pt.zeros((X.shape[0], len(self.Z)), "float64")
         return [Group(group.B, None, terms).between(X, Z) if terms else zeros for group, terms in own]
 
@@ -130,18 +127,22 @@ class Inducing(Approximation):
     def __repr__(self) -> str:
         return f"Inducing({self.Z if isinstance(self.Z, int) else f'<{len(self.Z):,} points>'})"
 
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> dict[str, str | int | np.ndarray]:
         return {"Z": self.Z}
 
-    def features(self, system: System) -> Features:
-        return _Covariances(system, self.Z)
+    def coarser(self) -> "Inducing | None":
+        return Inducing(int(0.85 * self.Z)) if self.Z > FEWEST_INDUCING else None
 
-    def settle(self, problem: Problem) -> "Inducing":
-        require_independent_noise(problem.system)
-        form, inputs = problem.form, problem.points.inputs
+    def features(self, structure: GPStructure) -> Features:
+        return _Covariances(structure, self.Z)
+
+    def sized(self, structure: GPStructure, observations: Observations) -> "Inducing":
+        form, inputs = observations.form, observations.points.inputs
         if isinstance(self.Z, int):
             return _graded(
-                inputs if len(inputs) <= self.Z else inputs[spread_out(inputs * _metric(problem, None), self.Z)]
+                inputs
+                if len(inputs) <= self.Z
+                else inputs[spread_out(inputs * _metric(structure, observations, None), self.Z)]
             )
         Z = self.Z.reshape(len(self.Z), -1)
         if form.input_names and (order := match(self.names, form.input_names, "columns of `Z`", "the inputs")):
@@ -152,36 +153,40 @@ class Inducing(Approximation):
             raise ValueError(f"`Z` must have the {form.columns} input column(s) of `X`; its shape is {self.Z.shape}.")
         return _graded(Z)
 
-    def check(self, problem: Problem, draws: Sequence[At], new: np.ndarray | None) -> Check:
-        errors = self._errors(problem, draws)
+    def check(
+        self, structure: GPStructure, observations: Observations, draws: list[Hyperparameters], new: np.ndarray | None
+    ) -> Check:
+        errors = self._errors(structure, observations, draws)
         error = float(np.quantile(errors, 0.9))
         accuracy = f"predictive means are off by about {error:.1%} of the output's sd"
         if error <= TOLERANCE:
             return Check(True, error, f"{self!r} suits the length scales: {accuracy}.", self)
-        count, per_point, worst = len(self.Z), self.features(problem.system).size // len(self.Z), int(np.argmax(errors))
-        found, inputs = False, problem.points.inputs
-        scaled = inputs * _metric(problem, draws)
+        count, per_point, worst = len(self.Z), self.features(structure).size // len(self.Z), int(np.argmax(errors))
+        found, inputs = False, observations.points.inputs
+        scaled = inputs * _metric(structure, observations, draws)
         while not found and count * per_point < _MOST:
             count = min(int(1.5 * count) + 1, len(inputs))
             trial = Inducing(inputs[spread_out(scaled, count)])
-            found = count == len(inputs) or trial._errors(problem, [draws[worst]])[0] <= TOLERANCE / 2
+            found = count == len(inputs) or trial._errors(structure, observations, [draws[worst]])[0] <= TOLERANCE / 2
         enough = Inducing(count if found else min(2 * count, len(inputs), MOST_POINTS))
         remedy = f"{enough!r} would do" if found else f"It takes more than {count:,} points: try {enough!r}"
         return Check(False, error, f"{self!r} is too coarse for the length scales: {accuracy}. {remedy}.", enough)
 
-    def _errors(self, problem: Problem, draws: Sequence[At]) -> list[float]:
+    def _errors(
+        self, structure: GPStructure, observations: Observations, draws: Sequence[Hyperparameters]
+    ) -> list[float]:
         """Estimate the part of the remainder that the data could have recovered, as for a basis."""
-        points, system, features = problem.points, problem.system, self.features(problem.system)
+        points, features = observations.points, self.features(structure)
         rows = points.rows[np.random.default_rng(0).choice(len(points), min(len(points), _SAMPLE), replace=False)]
         sample = sort_points(rows[:, :-1], rows[:, -1].astype(np.int32), np.arange(len(rows)), None)
-        average = np.eye(system.outputs)[:, sample.output]
+        average = np.eye(structure.outputs)[:, sample.output]
         average /= np.maximum(average.sum(axis=1, keepdims=True), 1)
         errors = []
-        for at in draws:
-            left = np.maximum(average @ Reader(features, at, None).remainder(sample), 0.0)
-            signal = average @ variance_at(at, system.groups, sample)
-            noise = problem.noise(at.value(system.variances), signal)
-            seen = (problem.survey.count * left / noise).sum() / len(self.Z)
+        for hyper in draws:
+            left = np.maximum(average @ Expansion(features, hyper, None).remainder(sample), 0.0)
+            signal = average @ variance_at(hyper, structure.groups, sample)
+            noise = mean_noise(observations.moments, hyper.value(structure.variances), signal)
+            seen = (observations.moments.count * left / noise).sum() / len(self.Z)
             errors.append(np.sqrt((left / (signal + noise)).max() * seen / (1 + seen)))
         return errors
 
@@ -192,14 +197,16 @@ def _graded(Z: np.ndarray) -> Inducing:
     return Inducing(Z[spread_out((Z - Z[0]) / (np.ptp(Z, axis=0) + 1e-300), len(Z))])
 
 
-def _metric(problem: Problem, draws: Sequence[At] | None) -> np.ndarray:
+def _metric(structure: GPStructure, observations: Observations, draws: Sequence[Hyperparameters] | None) -> np.ndarray:
     """Return one over each column's shortest typical length scale, or else its range; zero if it is not read."""
-    factors = [factor for group in problem.system.groups for factor in group.factors]
+    factors = [factor for group in structure.groups for factor in group.factors]
     plain = [f for f in factors if f.stationary and isinstance(f.kernel, cov.Stationary)]
     directions = [d for f in plain for place in range(len(f.active)) if not (d := Direction(f, place)).periodic]
-    lengths, ranges = [direction.length for direction in directions], np.ptp(problem.survey.extent, axis=1)
-    medians = np.median([[at.value(length) for length in lengths] for at in draws or prior_draws(lengths)], axis=0)
+    lengths, ranges = [direction.length for direction in directions], np.ptp(observations.moments.extent, axis=1)
+    medians = np.median(
+        [[hyper.value(length) for length in lengths] for hyper in draws or prior_draws(lengths)], axis=0
+    )
     metric = np.zeros(len(ranges))
     np.maximum.at(metric, np.array([d.column for d in directions], int), 1 / np.abs(medians))
-    read = np.isin(np.arange(len(ranges)), problem.system.columns)
+    read = np.isin(np.arange(len(ranges)), structure.columns)
     return np.where(metric > 0, metric, read / np.where(ranges > 0, ranges, 1.0))

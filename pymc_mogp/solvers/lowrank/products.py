@@ -1,15 +1,12 @@
-"""Weighted products of features that depend on the hyperparameters, as one Op with a closed-form gradient."""
+"""Sums over features that depend on the hyperparameters, and their closed-form gradient."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
-import pytensor.tensor as pt
-from pytensor.graph import Variable
 
 from pymc_mogp.backends.lapack import factorise, finite, fortran, product, product_transposed
-from pymc_mogp.backends.native import Native, inner
-from pymc_mogp.backends.ops import Mapping, Result
+from pymc_mogp.backends.routine import NumbaRoutine, inner
+from pymc_mogp.solvers.lowrank.regression import PullBack, SufficientStatistics
 
 JITTER = 1e-10
 """The share by which the variances of inducing values grow. They stay jointly normal, so the bound stays one."""
@@ -60,7 +57,7 @@ def _products() -> Callable:
             for i in range(M + T):
                 for j in range(i):
                     sums[k, i, j] = sums[k, j, i]
-        return sums.copy(), sums, scaled, W
+        return sums, scaled, W
 
     return products
 
@@ -91,13 +88,8 @@ def _reverse() -> Callable:
             for start in range(bounds[k], bounds[k + 1], _ROWS):
                 pulled = product(scaled[start : min(start + _ROWS, bounds[k + 1])], D)
                 for i in range(start, start + len(pulled)):
-                    root, own, source, target, total = (
-                        np.sqrt(weight[i]),
-                        pulled[i - start],
-                        raw[row[i]],
-                        draw[row[i]],
-                        0.0,
-                    )
+                    root, total = np.sqrt(weight[i]), 0.0
+                    own, source, target = pulled[i - start], raw[row[i]], draw[row[i]]
                     for j in range(M):
                         target[j] += root * own[j]
                         total += own[j] * source[j]
@@ -117,14 +109,42 @@ def _reverse() -> Callable:
     return reverse
 
 
-def products(
-    raw: Variable, K: Variable, weight: Variable, targets: Variable, row: Any, bounds: Any, shape: tuple[int, int]
-) -> Variable:
-    """Return ``Σ_i weight[i] v_i v_iᵀ`` for each stretch of rows between `bounds`, ``(stretches, M + T, M + T)``.
+def whitened_sums(
+    raw: np.ndarray,
+    K: np.ndarray,
+    row: np.ndarray,
+    channel: np.ndarray | None,
+    weight: np.ndarray,
+    targets: np.ndarray,
+    p: int,
+) -> tuple[SufficientStatistics, PullBack]:
+    """Return the sums over the features ``raw[row] @ W``, where ``W`` whitens `K` unless that is empty.
 
-    ``v_i`` is ``raw[row[i]] @ W`` and then ``targets[i]``, where ``W`` whitens `K`, unless that is empty.
-    `shape` is ``(stretches, M + T)``.
+    The points come sorted by their `channel`. Without one they fill a grid of sites and `p` outputs, whose one Gram
+    matrix then serves all.
     """
-    sums, tensors = Result((*shape, shape[1])), [pt.as_tensor(x).astype("float64") for x in (raw, K, weight, targets)]
-    results = [sums, sums, Result(((2, 0), shape[1])), Result.like(1, tensors[1])]
-    return Mapping(Native(_products), Native(_reverse), results, 4)(*tensors, row, bounds)[0]
+    M, T = raw.shape[1], targets.shape[1]
+    own = np.tile(M + np.arange(T), (p, 1))  # each channel's targets among the columns of the products
+    if channel is None:
+        row, weight = row[::p], weight[::p]
+        targets = np.hstack([targets[:, 0].reshape(-1, p), targets[::p, 1:]])
+        own[:, 0] += np.arange(p)
+        own[:, 1:] += p - 1
+        bounds, part = np.array([0, len(row)]), np.zeros(p, int)
+    else:
+        bounds, part = np.searchsorted(channel, np.arange(p + 1)), np.arange(p)
+    arguments = raw, K, weight, targets, row, bounds
+    products, scaled, W = NumbaRoutine(_products)(*arguments)
+    cross = part, own.T
+    squares = part[:, None, None], own[:, :, None], own[:, None, :]
+
+    def pull_back(dgram: np.ndarray, dcross: np.ndarray, dsquares: np.ndarray) -> tuple[np.ndarray, ...]:
+        dproducts = np.zeros(products.shape)
+        dproducts[:, :M, :M] = dgram
+        np.add.at(dproducts[..., :M], cross, dcross)
+        np.add.at(dproducts, squares, dsquares)
+        draw, dK, dweight, dtargets = NumbaRoutine(_reverse)(*arguments, products, scaled, W, dproducts)
+        return dtargets[:, : p if channel is None else 1].ravel(), dweight, draw, dK
+
+    count = np.diff(bounds)[part].astype(float)
+    return SufficientStatistics(products[:, :M, :M], products[..., :M][cross], products[squares], count), pull_back

@@ -1,18 +1,18 @@
 """Regression on ``M`` features for ``p`` outputs, from sums over the data, in NumPy."""
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from pymc_mogp.backends.native import Native
+from pymc_mogp.backends.routine import NumbaRoutine
 from pymc_mogp.solvers.factor import Cholesky
-from pymc_mogp.solvers.lowrank import evidence as routines
-from pymc_mogp.solvers.lowrank.precision import precision
+from pymc_mogp.solvers.lowrank.evidence import evidence, precision
 
 
-class Sums(NamedTuple):
+class SufficientStatistics(NamedTuple):
     """All that the regression needs of the data.
 
     The ``T`` *targets* are the values and then the ``m`` monomials of the linear terms or, without those, independent
@@ -29,13 +29,13 @@ class Sums(NamedTuple):
     """The values in all replicates, ``(p,)``."""
 
     @classmethod
-    def of(cls, features: np.ndarray, Y: np.ndarray) -> "Sums":
+    def of(cls, features: np.ndarray, Y: np.ndarray) -> "SufficientStatistics":
         """Return the sums for one output, given `features`, ``(n, M)``, and `Y`, ``(n,)`` or ``(n, R)``."""
         cross = np.atleast_2d(Y.T @ features)[:, None]
         return cls((features.T @ features)[None], cross, np.full((1, 1, 1), np.vdot(Y, Y)), np.array([float(Y.size)]))
 
 
-class Prior(NamedTuple):
+class WeightPrior(NamedTuple):
     """Feature ``j`` has one weight an output, with covariance ``Σ_g spectra[g, j] B[g]``."""
 
     spectra: Any
@@ -44,7 +44,7 @@ class Prior(NamedTuple):
     """``(G, p, p)``."""
 
     @classmethod
-    def of(cls, spectrum: np.ndarray) -> "Prior":
+    def of(cls, spectrum: np.ndarray) -> "WeightPrior":
         """Return the prior for one output, given each weight's variance."""
         return cls(spectrum[None], np.ones((1, 1, 1)))
 
@@ -67,10 +67,10 @@ def _floats(*arrays: Any) -> list[np.ndarray]:
     return [np.atleast_1d(np.asarray(array, float)) for array in arrays]
 
 
-def evidence(sums: Sums, prior: Prior, variances: Any) -> Evidence:
+def log_evidence(sums: SufficientStatistics, prior: WeightPrior, variances: Any) -> Evidence:
     """Return the log density with the weights integrated out, for noise `variances`, ``(p,)``; −inf on failure."""
     arrays = _floats(*prior, variances, *sums[:3], np.zeros((0, 0)), sums.count)
-    value, *gradients = Native(routines.evidence)(*arrays, np.array(False))
+    value, *gradients = NumbaRoutine(evidence)(*arrays, np.array(False))
     return Evidence(float(value), *gradients[:3])
 
 
@@ -82,12 +82,14 @@ def draw_weights(matrices: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return np.einsum("joa,ja->oj", vectors, normals) * scale.T
 
 
-class Posterior:
+class WeightPosterior:
     """The weights given the data. With `part`, a summand of `prior`, the methods describe that summand's weights."""
 
-    def __init__(self, sums: Sums, prior: Prior, variances: Any, part: Prior | None = None) -> None:
+    def __init__(
+        self, sums: SufficientStatistics, prior: WeightPrior, variances: Any, part: WeightPrior | None = None
+    ) -> None:
         arrays = _floats(*prior, variances, sums.gram)
-        self.kept, F, inverse, blocks = Native(precision)(*arrays)
+        self.kept, F, inverse, blocks = NumbaRoutine(precision)(*arrays)
         self.factors = [Cholesky(block.T) for block in blocks]
         self.whole, self.matrices = part is None, (prior if part is None else part).matrices
         # The covariance of the whitened weights with those of `part`, (latent, output, feature kept).
@@ -139,3 +141,7 @@ class Posterior:
         weights = np.zeros((latent.shape[-1], *self.matrices.shape[1:]))
         weights[..., self.kept] = np.einsum("aoj,ajr->roj", self.loadings, latent)
         return weights
+
+
+type PullBack = Callable[[np.ndarray, np.ndarray, np.ndarray], tuple[np.ndarray, ...]]
+"""From the gradients in `gram`, `cross` and `squares` to those in the residual, the weights, `raw` and `K`."""

@@ -5,27 +5,27 @@ from typing import Any
 
 import numpy as np
 
-from pymc_mogp.backends.native import inner
+from pymc_mogp.backends.routine import inner
 from pymc_mogp.backends.simd import aligned, lanes, matrix
-from pymc_mogp.solvers.statespace.atoms import Atom
+from pymc_mogp.solvers.kalman import kalman
 from pymc_mogp.solvers.statespace.design import design
 from pymc_mogp.solvers.statespace.filter import forward
+from pymc_mogp.solvers.statespace.sde import SDEBlock
 from pymc_mogp.solvers.statespace.transition import pattern, rate_gradient, transform
-from pymc_mogp.solvers.statespace.update import update
 
 
 @functools.cache
-def backward(p: int, atoms: tuple[Atom, ...], colouring: bool, m: int = 0) -> Any:
+def backward(p: int, sde: tuple[SDEBlock, ...], generating: bool, m: int = 0) -> Any:
     """Return ``gradient(model, series, prepared, seed, sums)``, where `prepared` is most of what `prepare` returns.
 
-    It differentiates the log density, or if `colouring` the product of `seed` and the data made. It adds the
+    It differentiates the log density, or if `generating` the product of `seed` and the data made. It adds the
     gradients in `cross`, `rates` and `steps` to the three arrays of `sums`. It returns ``rᵀC⁻¹r + log|C|`` for the
     first side, and the gradients in `variances` and in that side, ``(1, N)``; with one output, in every side.
     """
-    _, replay, D, area, first, _, _ = forward(p, atoms, "colour" if colouring else "density", m)
-    K, count, filled = p * m, len(atoms), len(pattern(atoms).entries)
-    apply, pull, (_, _, release, scatter) = transform(p, atoms, True), rate_gradient(p, atoms), update(D)
-    offset, width, _, release_design, _, move_design, pull_design = design(p, atoms, K)
+    _, replay, D, area, first, _, _ = forward(p, sde, "generate" if generating else "density", m)
+    K, count, filled = p * m, len(sde), len(pattern(sde).entries)
+    apply, pull, (_, _, update_vjp, innovation_vjp) = transform(p, sde, True), rate_gradient(p, sde), kalman(D)
+    offset, width, _, update_design_vjp, _, move_design, pull_design = design(p, sde, K)
     add, (_, add_design, dot_design), kept = lanes(D).add, lanes(width), K if p == 1 else 0
     add_product, put_line = matrix(D, width).add_product, lanes(8).put
 
@@ -47,8 +47,8 @@ def backward(p: int, atoms: tuple[Atom, ...], colouring: bool, m: int = 0) -> An
             for j in range(high - low - 1, -1, -1):
                 i, k = np.uint64(low + j), j * (D + 3)
                 o, r, s = np.int64(output[i]), V[np.uint64(k + D)], V[np.uint64(k + D + 1)]
-                dr, ds = release(W, V, k, dv)
-                if colouring:  # the value made is c·m + r, with r = z √s
+                dr, ds = update_vjp(W, V, k, dv)
+                if generating:  # the value made is c·m + r, with r = z √s
                     root = np.sqrt(s)
                     dsides[0, i] = (dr + seed[i]) * root
                     ds += 0.5 * (dr + seed[i]) * values[i] / root
@@ -60,7 +60,7 @@ def backward(p: int, atoms: tuple[Atom, ...], colouring: bool, m: int = 0) -> An
                     dr -= scaled
                     dsides[0, i] = dr
                 if K:
-                    release_design(W, V, k, E, j * width, de)
+                    update_design_vjp(W, V, k, E, j * width, de)
                     ds -= (dot_design(de, 0, E, j * width) + 0.5 * dot_design(E, j * width, E, j * width) / s) / s
                     add_product(W, offset, 1.0 / s, E, j * width, dv, 0)
                     for a in range(count):
@@ -72,7 +72,7 @@ def backward(p: int, atoms: tuple[Atom, ...], colouring: bool, m: int = 0) -> An
                     dv[np.uint64(first[a] + o)] += ds
                 add(dcross, o * D, 1.0, dv, 0)
                 for a in range(count):
-                    scatter(W, dv, dr, first[a] + o, 1.0)
+                    innovation_vjp(W, dv, dr, first[a] + o, 1.0)
                 if moved[i]:
                     dsteps[i] += pull(W, states, j * area, rates, steps[i], drates)
                     apply(W, phi, j * filled, scratch)

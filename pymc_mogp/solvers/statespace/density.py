@@ -1,8 +1,4 @@
-"""The routines that return the log density and its gradient.
-
-Both take ``weights, B, rates, noise, steps, extra, residual, prior``, which they differentiate, then
-``features, source, moved, output``.
-"""
+"""The two forms of `StateSpace.evaluate`. Both differentiate their arguments up to `prior`."""
 
 from collections.abc import Callable
 
@@ -13,25 +9,25 @@ from pymc_mogp.solvers.gaussian import log_normal, symmetric
 from pymc_mogp.solvers.linear import integrate, integrate_rotated, linked
 from pymc_mogp.solvers.rotation import rotate, rotate_back
 from pymc_mogp.solvers.statespace.adjoint import backward
-from pymc_mogp.solvers.statespace.atoms import Atom
 from pymc_mogp.solvers.statespace.filter import cross_covariance, forward
+from pymc_mogp.solvers.statespace.sde import SDEBlock
 from pymc_mogp.solvers.statespace.transition import coefficients, pattern
 
 Array = np.ndarray
 
 
-def joint(p: int, atoms: tuple[Atom, ...], m: int) -> Callable:
+def joint(p: int, sde: tuple[SDEBlock, ...], m: int) -> Callable:
     """Return the routine with one filter for all outputs. It reads only the diagonal of `noise`."""
-    (prepare, *_, unmixed, mix), gradient = forward(p, atoms, "density", m), backward(p, atoms, False, m)
+    (prepare, *_, unmixed, mix), gradient = forward(p, sde, "density", m), backward(p, sde, False, m)
 
     def statespace(
+        residual: Array,
+        noise_per_value: Array,
         weights: Array,
         B: Array,
         rates: Array,
         noise: Array,
         steps: Array,
-        extra: Array,
-        residual: Array,
         prior: Array,
         features: Array,
         source: Array,
@@ -41,17 +37,17 @@ def joint(p: int, atoms: tuple[Atom, ...], m: int) -> Callable:
         N, slots = len(residual), len(weights)
         cross, variances = cross_covariance(weights, B, source), np.empty(N)
         for i in range(N):
-            variances[i] = noise[output[i], output[i]] + extra[i]
+            variances[i] = noise[output[i], output[i]] + noise_per_value[i]
         dcross, drates, dsteps = np.zeros(len(cross)), np.zeros(len(rates)), np.zeros(N)
         series = steps, moved, output, variances, residual, features.reshape(N * m)
         model = unmixed(cross, rates, rates)
         length, checkpoints, history, gram = prepare(model, series)
         mixing, penalty, dprior = integrate(gram, prior)
         model, prepared = mix(model, mixing, checkpoints), (length, checkpoints, history)
-        deviance, dextra, dsides = gradient(model, series, prepared, rates, (dcross, drates, dsteps))
+        deviance, dnoise_per_value, dsides = gradient(model, series, prepared, rates, (dcross, drates, dsteps))
         dweights, dB, dnoise = np.zeros(slots), np.zeros(B.shape), np.zeros((p, p))
         for i in range(N):
-            dnoise[output[i], output[i]] += dextra[i]
+            dnoise[output[i], output[i]] += dnoise_per_value[i]
         for o in range(p):
             for a in range(slots):
                 for i in range(p):
@@ -59,26 +55,36 @@ def joint(p: int, atoms: tuple[Atom, ...], m: int) -> Callable:
                     dB[source[a], o, i] += dcross[(o * slots + a) * p + i] * weights[a]
         for g in range(len(B)):
             symmetric(dB[g])
-        return log_normal(deviance + penalty, N), dweights, dB, drates, dnoise, dsteps, dextra, dsides[0], dprior
+        return (
+            log_normal(deviance + penalty, N),
+            dsides[0],
+            dnoise_per_value,
+            dweights,
+            dB,
+            drates,
+            dnoise,
+            dsteps,
+            dprior,
+        )
 
     return statespace
 
 
-def rotated(atoms: tuple[Atom, ...], m: int) -> Callable:
+def rotated(sde: tuple[SDEBlock, ...], m: int) -> Callable:
     """Return the routine with one small filter an output, for one ``B`` and no gaps."""
-    (prepare, *_, unmixed, mix), gradient = forward(1, atoms, "density", m), backward(1, atoms, False, m)
-    fill, R = coefficients(atoms), 1 + m
-    start, entries, _, _ = pattern(atoms)
+    (prepare, *_, unmixed, mix), gradient = forward(1, sde, "density", m), backward(1, sde, False, m)
+    fill, R = coefficients(sde), 1 + m
+    start, entries, _, _ = pattern(sde)
     first, row, column = start[:-1].copy(), entries[:, 0].copy(), entries[:, 1].copy()
 
     def rotated_statespace(
+        residual: Array,
+        noise_per_value: Array,
         weights: Array,
         B: Array,
         rates: Array,
         noise: Array,
         steps: Array,
-        extra: Array,
-        residual: Array,
         prior: Array,
         features: Array,
         source: Array,
@@ -157,7 +163,7 @@ def rotated(atoms: tuple[Atom, ...], m: int) -> Callable:
         dB = rotate_back(Pt, moment, traces[0]).reshape(1, p, p)
         dnoise = rotate_back(Pt, linked(product_transposed(a, a), links, p), traces[1])
         dresidual = transposed_product(z, Pt).reshape(N)
-        # Without delays or uneven noise, `steps` and `extra` are data, and their gradients are never read.
-        return log_normal(total, N), dweights, dB, drates, dnoise, np.zeros(N), np.zeros(N), dresidual, dprior
+        # Without delays or uneven noise, `steps` and `noise_per_value` are data, and their gradients are never read.
+        return log_normal(total, N), dresidual, np.zeros(N), dweights, dB, drates, dnoise, np.zeros(N), dprior
 
     return rotated_statespace

@@ -1,8 +1,8 @@
 """The filter's means for the ``K`` columns of a design, and their adjoint.
 
-They obey the recursion of the mean in `update`, with the same gains. They follow the rest of the state, as a matrix
+They obey the recursion of the mean in `kalman`, with the same gains. They follow the rest of the state, as a matrix
 ``M``, ``(D, width)``, so that each step works on all columns at once. A point's innovations ``e`` are a stretch of `E`
-from `j`, and its record is that of `update`, in `V` from `k`.
+from `j`, and its record is that of `kalman`, in `V` from `k`.
 """
 
 import functools
@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pymc_mogp.backends.native import inlined
+from pymc_mogp.backends.routine import inlined
 from pymc_mogp.backends.simd import lanes, matrix, padded
-from pymc_mogp.solvers.statespace.atoms import Atom
+from pymc_mogp.solvers.statespace.sde import SDEBlock
 from pymc_mogp.solvers.statespace.transition import pattern
 
 
@@ -23,30 +23,30 @@ class Design(NamedTuple):
     """Where ``M`` begins in the state."""
     width: int
     """``K``, padded with columns of zeros."""
-    absorb: Any
-    release: Any
+    update: Any
+    update_vjp: Any
     move: Any
     move_back: Any
     pull: Any
 
 
 @functools.cache
-def design(p: int, atoms: tuple[Atom, ...], K: int) -> Design:
+def design(p: int, sde: tuple[SDEBlock, ...], K: int) -> Design:
     """Return the steps for `p` outputs."""
-    start, entries, _, generator = pattern(atoms)
+    start, entries, _, generator = pattern(sde)
     D, width = int(start[-1]) * p, padded(K)
     offset, (put, add, dot) = -(-D * (D + 1) // 8) * 8, lanes(width)
     count, generated, add_outer = len(entries), len(generator), matrix(D, width).add_outer
     row, column, place, sign = (generator.T * np.array([p, p, 1, 1])[:, None]).copy()
 
     @inlined
-    def absorb(S: np.ndarray, V: np.ndarray, k: int, E: np.ndarray, j: int) -> None:
+    def update(S: np.ndarray, V: np.ndarray, k: int, E: np.ndarray, j: int) -> None:
         """``M += v eᵀ / s``."""
         add_outer(S, offset, 1.0 / V[np.uint64(k + D + 1)], E, j, V, k)
 
     @inlined
-    def release(W: np.ndarray, V: np.ndarray, k: int, E: np.ndarray, j: int, de: np.ndarray) -> None:
-        """Write ``(M̄ᵀv − e) / s`` to `de`: the gradient in ``e`` through `absorb` and through ``−e² / 2s``."""
+    def update_vjp(W: np.ndarray, V: np.ndarray, k: int, E: np.ndarray, j: int, de: np.ndarray) -> None:
+        """Write ``(M̄ᵀv − e) / s`` to `de`: the gradient in ``e`` through `update` and through ``−e² / 2s``."""
         put(de, 0, -1.0, E, j)
         for i in range(D):
             add(de, 0, V[np.uint64(k + i)], W, offset + i * width)
@@ -82,4 +82,4 @@ def design(p: int, atoms: tuple[Atom, ...], K: int) -> Design:
         return dstep
 
     left, right = entries[:, 0] * p, entries[:, 1] * p
-    return Design(offset, width, absorb, release, moving(left, right), moving(right, left), pull)
+    return Design(offset, width, update, update_vjp, moving(left, right), moving(right, left), pull)

@@ -11,15 +11,15 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from pymc_mogp.backends.native import inner
+from pymc_mogp.backends.routine import inner
 from pymc_mogp.backends.simd import aligned, gram, lanes
-from pymc_mogp.solvers.statespace.atoms import Atom
+from pymc_mogp.solvers.kalman import kalman
 from pymc_mogp.solvers.statespace.design import design
+from pymc_mogp.solvers.statespace.sde import SDEBlock
 from pymc_mogp.solvers.statespace.transition import coefficients, pattern, transform
-from pymc_mogp.solvers.statespace.update import update
 
-Mode = Literal["density", "colour", "smooth"]
-"""With "colour", `values` are standard normal and the filter makes data of them. With "smooth", a point whose
+Mode = Literal["density", "generate", "smooth"]
+"""With "generate", `values` are standard normal and the filter makes data of them. With "smooth", a point whose
 output is given as ``p + o`` is a query: it is not absorbed, and it reads the atoms marked in `chosen`."""
 
 _CACHED = 2**14  # numbers of history in a block, so that it stays in the processor's cache
@@ -59,13 +59,13 @@ def cross_covariance(weights: np.ndarray, B: np.ndarray, source: np.ndarray) -> 
 
 
 @functools.cache
-def forward(p: int, atoms: tuple[Atom, ...], mode: Mode, m: int = 0) -> Filter:
+def forward(p: int, sde: tuple[SDEBlock, ...], mode: Mode, m: int = 0) -> Filter:
     """Return the forward pass for `p` outputs."""
-    start, entries, _, _ = pattern(atoms)
-    D, count, first, filled = int(start[-1]) * p, len(atoms), start[:-1] * p, len(entries)
-    K, colouring, smoothing = p * m, mode == "colour", mode == "smooth"
-    fill, apply, (gather, absorb, _, _) = coefficients(atoms), transform(p, atoms, False), update(D)
-    offset, width, absorb_design, _, move_design, _, _ = design(p, atoms, K)
+    start, entries, _, _ = pattern(sde)
+    D, count, first, filled = int(start[-1]) * p, len(sde), start[:-1] * p, len(entries)
+    K, generating, smoothing = p * m, mode == "generate", mode == "smooth"
+    fill, apply, (innovation, update, _, _) = coefficients(sde), transform(p, sde, False), kalman(D)
+    offset, width, update_design, _, move_design, _, _ = design(p, sde, K)
     area = -(-(offset + D * width * (K > 0)) // 8) * 8
     (put, _, _), (put_design, add_design, dot_design), put_line = lanes(D), lanes(width), lanes(8).put
     with_gram, add_gram = K > 0 and mode == "density", gram(width)
@@ -91,7 +91,7 @@ def forward(p: int, atoms: tuple[Atom, ...], mode: Mode, m: int = 0) -> Filter:
             o, s, value = o - p * query, variances[i], values[i]
             V[np.uint64(k + D)] = 0.0
             for a in range(count):
-                gather(V, k, S, first[a] + o, chosen[a] if query else 1.0)
+                innovation(V, k, S, first[a] + o, chosen[a] if query else 1.0)
             for a in range(count):
                 s += V[np.uint64(k + first[a] + o)] * (chosen[a] if query else 1.0)
             if K:
@@ -104,16 +104,16 @@ def forward(p: int, atoms: tuple[Atom, ...], mode: Mode, m: int = 0) -> Filter:
                         add_design(E, j * width, feature, spread, (o * m + t) * width)
                 for a in range(count):
                     add_design(E, j * width, -chosen[a] if query else -1.0, S, offset + (first[a] + o) * width)
-            if colouring and s < variances[i]:  # only rounding can bring it there
+            if generating and s < variances[i]:  # only rounding can bring it there
                 s = variances[i]
             predicted = -V[np.uint64(k + D)]
-            V[np.uint64(k + D)] = np.sqrt(s) * value if colouring else value - predicted
+            V[np.uint64(k + D)] = np.sqrt(s) * value if generating else value - predicted
             V[np.uint64(k + D + 1)] = s
             V[np.uint64(k + D + 2)] = predicted
             if not query:
-                absorb(S, V, k)
+                update(S, V, k)
                 if K:
-                    absorb_design(S, V, k, E, j * width)
+                    update_design(S, V, k, E, j * width)
 
     @inner
     def prepare(model: tuple, series: tuple) -> tuple:

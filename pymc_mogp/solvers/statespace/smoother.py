@@ -10,16 +10,16 @@ from collections.abc import Callable
 import numpy as np
 
 from pymc_mogp.backends.simd import lanes
-from pymc_mogp.solvers.statespace.atoms import Atom
+from pymc_mogp.solvers.kalman import kalman
 from pymc_mogp.solvers.statespace.design import design
 from pymc_mogp.solvers.statespace.filter import forward
+from pymc_mogp.solvers.statespace.sde import SDEBlock
 from pymc_mogp.solvers.statespace.transition import pattern, transform
-from pymc_mogp.solvers.statespace.update import update
 
 Array = np.ndarray
 
 
-def smoother(p: int, atoms: tuple[Atom, ...], m: int) -> Callable:
+def smoother(p: int, sde: tuple[SDEBlock, ...], m: int) -> Callable:
     """Return the routine that gives each point a first moment a side, and second moments within blocks of points.
 
     For a query they are its conditional mean and covariances; for an observation, ``C⁻¹r`` and entries of
@@ -27,13 +27,13 @@ def smoother(p: int, atoms: tuple[Atom, ...], m: int) -> Callable:
     all blocks. Row ``row[i]`` of the second moments holds point ``i`` with itself and its block's later points,
     by rank. `sizes` is their shape, then the most points of unfinished blocks at one time.
     """
-    prepare, replay, D, area, first, unmixed, _ = forward(p, atoms, "smooth", m)
-    entries = pattern(atoms).entries
-    K, count, filled = p * m, len(atoms), len(entries)
+    prepare, replay, D, area, first, unmixed, _ = forward(p, sde, "smooth", m)
+    entries = pattern(sde).entries
+    K, count, filled = p * m, len(sde), len(entries)
     target, origin = entries[:, 1] * p, entries[:, 0] * p
-    apply, (_, _, release, scatter) = transform(p, atoms, True), update(D)
+    apply, (_, _, update_vjp, innovation_vjp) = transform(p, sde, True), kalman(D)
     (put, _, dot), add_slot = lanes(D), lanes(p).add
-    offset, width, _, release_design, _, move_design, _ = design(p, atoms, K)
+    offset, width, _, update_design_vjp, _, move_design, _ = design(p, sde, K)
     add_design = lanes(width).add
 
     def smooth(
@@ -66,14 +66,14 @@ def smoother(p: int, atoms: tuple[Atom, ...], m: int) -> Callable:
                 i, k = low + j, j * (D + 3)
                 query, o, r, s = output[i] >= p, output[i] % p, V[k + D], V[k + D + 1]
                 V[k + D], V[k + D + 1] = 0.0, 1.0 if query else s
-                slope, ds = release(W, V, k, dv)
+                slope, ds = update_vjp(W, V, k, dv)
                 if query:
                     means[i, 0], own = V[k + D + 2] + slope, s + 2.0 * ds
                 else:
                     means[i, 0], own = r / s - slope, 1.0 / s - 2.0 * ds
                     valid &= s > 0.0
                 if K:  # a query's row of the design is zero, so its innovations are its predictions, negated
-                    release_design(W, V, k, E, j * width, de)
+                    update_design_vjp(W, V, k, E, j * width, de)
                     for side in range(K):
                         means[i, 1 + side] = de[side] if query else -de[side]
                     for a in range(0 if query else count):
@@ -106,7 +106,7 @@ def smoother(p: int, atoms: tuple[Atom, ...], m: int) -> Callable:
                     for a in range(count):
                         dv[first[a] + o] -= 0.5 * own
                     for a in range(count):
-                        scatter(W, dv, -means[i, 0], first[a] + o, 1.0)
+                        innovation_vjp(W, dv, -means[i, 0], first[a] + o, 1.0)
                 if moved[i]:
                     apply(W, phi, j * filled, scratch)
                     if K:

@@ -1,4 +1,6 @@
-"""The `Solver` over the filters."""
+"""The solver that runs a Kalman filter along one input, after Hartikainen and Särkkä (2010), "Kalman filtering and
+smoothing solutions to temporal Gaussian process regression models".
+"""
 
 import functools
 from functools import cached_property
@@ -7,28 +9,28 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph import Variable
 
-from pymc_mogp.backends.evaluate import At
-from pymc_mogp.backends.native import Native
-from pymc_mogp.backends.ops import Mapping, Result, Routine, log_density
-from pymc_mogp.solvers.base import Normals, Solver
-from pymc_mogp.solvers.conditioned import Conditioned
+from pymc_mogp.backends.evaluate import Hyperparameters
+from pymc_mogp.backends.ops import OutputType, Routine, VJPOp
+from pymc_mogp.backends.routine import NumbaRoutine
+from pymc_mogp.cov.structure import Group, same
+from pymc_mogp.cov.traits import traits
+from pymc_mogp.data.points import Points, starts
+from pymc_mogp.solvers.base import Parameters, Solver
 from pymc_mogp.solvers.factor import square_root
-from pymc_mogp.solvers.latent import at_points, mix
+from pymc_mogp.solvers.latent import Normals, at_points, mix
+from pymc_mogp.solvers.posterior import Posterior
 from pymc_mogp.solvers.rotation import rotation_obstacle
-from pymc_mogp.solvers.statespace.atoms import KERNELS, Realisation
-from pymc_mogp.solvers.statespace.colour import colour, reverse_colour
+from pymc_mogp.solvers.statespace.cholesky import apply_cholesky, apply_cholesky_vjp
 from pymc_mogp.solvers.statespace.density import joint, rotated
-from pymc_mogp.solvers.statespace.smoothed import RotatedSmoothed, Series, Smoothed, steps_between
-from pymc_mogp.structure.layout import Layout
-from pymc_mogp.structure.points import Points, starts
-from pymc_mogp.structure.system import Group, same
+from pymc_mogp.solvers.statespace.posterior import RotatedSmoothed, Series, Smoothed, steps_between
+from pymc_mogp.solvers.statespace.sde import StateSpaceModel
 
 _DRAW_JITTER = 1e-12  # of the variance: a draw's recursion has no pivoting to fall back on
 
 
-def _either(p: int, fast: Native, general: Native, *arrays: np.ndarray) -> tuple:
+def _either(p: int, fast: NumbaRoutine, general: NumbaRoutine, *arrays: np.ndarray) -> tuple:
     """The routine for ``pm.Data``, in which gaps may come and go, and the noise may vanish."""
-    noise, moved = arrays[3], arrays[-2]
+    noise, moved = arrays[5], arrays[-2]
     if len(moved) == p * np.count_nonzero(moved) and noise.diagonal().all():
         return fast(*arrays)
     return general(*arrays)
@@ -40,134 +42,151 @@ class StateSpace(Solver):
     name = "statespace"
 
     def obstacle(self) -> str | None:
-        groups, columns = self.system.groups, len(self.system.columns)
+        groups, columns = self.structure.groups, len(self.structure.columns)
         if columns > 1:
             return f"it needs one input column besides those of linear terms, and the kernels read {columns}"
         for factor in (factor for group in groups for factor in group.factors):
-            if type(factor.kernel) not in KERNELS:
+            if not traits(factor.kernel).markov:
                 return f"{type(factor.kernel).__name__} is not a Matérn, Exponential or Cosine kernel"
         if not groups:
             return "the covariance is only noise"
         if not all(same(group.delays, self.delays) for group in groups):
             return "the terms have different delays"
-        if self.delays is not None and self.system.noise_cov is not None:
+        if self.delays is not None and self.structure.noise_cov is not None:
             return "delays part the values that share correlated noise"
         return None
 
     @property
     def column(self) -> int:
         """The input column that is the time."""
-        return min(self.system.columns, default=0)
+        return min(self.structure.columns, default=0)
 
     @property
     def delays(self) -> Variable | None:
         """The delays, which all groups share."""
-        return self.system.groups[0].delays
+        return self.structure.groups[0].delays
 
     @cached_property
-    def signal(self) -> Realisation:
+    def signal(self) -> StateSpaceModel:
         """The atoms of the kernels."""
-        return Realisation(self.system.groups)
+        return StateSpaceModel(self.structure.groups)
 
     @cached_property
-    def realisation(self) -> Realisation:
+    def model(self) -> StateSpaceModel:
         """The atoms of the kernels and of correlated noise."""
-        noise_cov = self.system.noise_cov
-        return self.signal if noise_cov is None else Realisation(self.system.groups, noise_cov)
+        noise_cov = self.structure.noise_cov
+        return self.signal if noise_cov is None else StateSpaceModel(self.structure.groups, noise_cov)
 
     @cached_property
     def separable(self) -> bool:
         """Whether each rotated output gets a filter of its own."""
-        p, points = self.system.outputs, self.points
-        return p > 1 and len(points) == p * (int(points.site[-1]) + 1) and not rotation_obstacle(self.system)
+        p, points = self.structure.outputs, self.points
+        return p > 1 and len(points) == p * (int(points.site[-1]) + 1) and not rotation_obstacle(self.structure)
 
     @property
     def size(self) -> int:
         """``D``."""
-        return len(self.signal.source) if self.separable else len(self.realisation.source) * self.system.outputs
+        return len(self.signal.source) if self.separable else len(self.model.source) * self.structure.outputs
 
     def describe(self) -> str:
-        filters = f"{self.system.outputs} filters, each" if self.separable else "a filter"
+        filters = f"{self.structure.outputs} filters, each" if self.separable else "a filter"
         return f"{filters} with a state of {self.size}"
 
     def cost(self) -> float:
-        N, D, atoms, p = len(self.points), self.size, len(self.signal.atoms), self.system.outputs
+        N, D, sde, p = len(self.points), self.size, len(self.signal.sde), self.structure.outputs
         moves = N if self.separable or self.delays is not None else int(self.points.site[-1]) + 1
         rotation = 4e-6 + 1e-7 * p**2 + 4e-10 * p**3 + 2e-10 * N * p if self.separable else 0.0
-        rows = D + self.system.linear.size // (p if self.separable else 1)
-        return 3e-6 + rotation + N * (4e-8 + 4e-9 * rows + 3e-10 * rows**2) + moves * (3e-8 * atoms + 1.3e-9 * D * rows)
+        rows = D + self.structure.linear.size // (p if self.separable else 1)
+        return 3e-6 + rotation + N * (4e-8 + 4e-9 * rows + 3e-10 * rows**2) + moves * (3e-8 * sde + 1.3e-9 * D * rows)
 
     def memory(self) -> float:
-        N, K = len(self.points), self.system.linear.size
+        N, K = len(self.points), self.structure.linear.size
         return (200.0 + 32.0 * K) * N + 16.0 * self.size * (self.size + K) * N**0.5
 
-    def log_density(self, layout: Layout, residual: Variable, extra: Variable) -> Variable:
-        system, p, m = self.system, self.system.outputs, len(self.system.linear.monomials)
-        prior, features = self.linear_inputs(layout)
+    def parameters(self) -> Parameters:
+        structure, data = self.structure, self.observations
         if self.delays is None:
-            order, steps, moved, output = layout.derive(self._in_time)
+            order, steps, moved, output = data.derive(self._in_time)
         else:
-            times, moved, output = layout.derive(
-                lambda points: [
-                    points.inputs[points.position, 0] - points.inputs[0, 0],
-                    points.site >= 0,
-                    points.output,
-                ]
-            )
+            times, output = data.derive(lambda p: [p.inputs[p.position, 0] - p.inputs[0, 0], p.output])
             times = times - self.delays[output]
             order = pt.argsort(times)
             times, output = times[order], output[order]
             steps = times - pt.concatenate([times[:1], times[:-1]])
-        if self.delays is not None or self.column:  # the points come sorted by their first column
-            residual, extra, features = residual[order], extra[order], features[order]
-        routine: Routine = Native(joint, p, self.realisation.atoms, m)
-        real, noise = self.realisation, np.eye(p) * system.variances
-        if self.separable and layout.fixed:
-            routine, real, noise = Native(rotated, self.signal.atoms, m), self.signal, system.noise
-        elif self.separable and system.noise_cov is None:
-            routine = functools.partial(_either, p, Native(rotated, real.atoms, m), Native(joint, p, real.atoms, m))
-        parameters = [real.weights, real.B, real.rates, noise, steps, extra, residual, prior]
-        return log_density(routine, parameters, [features, real.source, moved, output])
+            moved = pt.ones(output.shape, "bool")
+        prior, monomials = self.linear_parameters()
+        if self.delays is None and self.column == 0:  # the points come sorted by their first column
+            order = None
+        else:
+            monomials = monomials[order]
+        if self.separable and self.fixed:
+            model, noise = self.signal, structure.noise
+        else:
+            model, noise = self.model, np.eye(structure.outputs) * structure.variances
+        values = [model.weights, model.B, model.rates, noise, steps, prior]
+        return Parameters(values, [monomials, model.source, moved, output], order)
 
-    def condition(self, at: At, residual: np.ndarray, extra: np.ndarray) -> Conditioned:
-        real, system, points = self.signal if self.separable else self.realisation, self.system, self.points
-        delays = None if self.delays is None else at.value(self.delays)
-        model = real, at.value(real.weights), at.value(real.rates), at.value(real.B), delays, self.column
-        variances = at.value(system.variances)[points.output] + extra
-        series = Series(*model, points, variances, residual, system.linear.at_points(points))
-        return (RotatedSmoothed if self.separable else Smoothed)(system, at, series)
+    @property
+    def evaluate(self) -> Routine:
+        p, m = self.structure.outputs, len(self.structure.linear.monomials)
+        one_each, one_for_all = NumbaRoutine(rotated, self.signal.sde, m), NumbaRoutine(joint, p, self.model.sde, m)
+        if self.separable and self.fixed:
+            return one_each
+        if self.separable and self.structure.noise_cov is None:
+            return functools.partial(_either, p, one_each, one_for_all)
+        return one_for_all
+
+    def condition(self, hyper: Hyperparameters, residual: np.ndarray, noise_per_value: np.ndarray) -> Posterior:
+        structure, points = self.structure, self.points
+        model = self.signal if self.separable else self.model
+        series = Series(
+            model,
+            hyper.value(model.weights),
+            hyper.value(model.rates),
+            hyper.value(model.B),
+            None if self.delays is None else hyper.value(self.delays),
+            self.column,
+            points,
+            hyper.value(structure.variances)[points.output] + noise_per_value,
+            residual,
+            structure.linear.at_points(points),
+        )
+        return (RotatedSmoothed if self.separable else Smoothed)(structure, hyper, series)
 
     def latent_cost(self) -> float:
         if self.delays is not None:  # a change in the order of the times would make the map jump
             return np.inf
         slots = len(self.signal.source)
-        return 1e-5 + len(self.points.inputs) * self.system.outputs * (1e-7 * len(self.signal.atoms) + 5e-9 * slots**2)
+        return 1e-5 + len(self.points.inputs) * self.structure.outputs * (1e-7 * len(self.signal.sde) + 5e-9 * slots**2)
 
     def latent_memory(self) -> float:
-        return 100.0 * len(self.points.inputs) * self.system.outputs * len(self.system.groups)
+        return 100.0 * len(self.points.inputs) * self.structure.outputs * len(self.structure.groups)
 
-    def latent(self, layout: Layout, normals: Normals, jitter: float) -> Variable:
+    def latent(self, normals: Normals, jitter: float) -> Variable:
         if self.delays is not None:
             raise ValueError("With `delays`, `prior` needs the dense solver: the order of the times may change.")
-        groups, p = self.system.groups, self.system.outputs
-        [steps] = layout.derive(lambda points: [steps_between(self._times(points)[0])])
+        groups, p = self.structure.groups, self.structure.outputs
+        [steps] = self.observations.derive(lambda points: [steps_between(self._times(points)[0])])
         Z, parts = normals((len(groups), p, steps.shape[0])), []
         for k, group in enumerate(groups):
-            real = self._alone(group)
-            routines = Native(colour, real.atoms, jitter), Native(reverse_colour, real.atoms, jitter)
-            F = Mapping(*routines, [Result.like(2, Z[k])], 3)(real.weights, real.rates, Z[k], steps)
+            model = self._alone(group)
+            routines = (
+                NumbaRoutine(apply_cholesky, model.sde, jitter),
+                NumbaRoutine(apply_cholesky_vjp, model.sde, jitter),
+            )
+            F = VJPOp(*routines, [OutputType.like(2, Z[k])], 3)(model.weights, model.rates, Z[k], steps)
             parts.append(mix(group.B, F, p, jitter))
-        return at_points(sum(parts), layout, p, lambda points: self._times(points)[1])
+        return at_points(sum(parts), self.observations, p, lambda points: self._times(points)[1])
 
-    def draw_group(self, at: At, group: Group, points: Points, rng: np.random.Generator) -> np.ndarray:
-        real, mixing = self._alone(group), square_root(at.value(group.B))
+    def draw_group(self, hyper: Hyperparameters, group: Group, points: Points, rng: np.random.Generator) -> np.ndarray:
+        model, mixing = self._alone(group), square_root(hyper.value(group.B))
         times, position = self._times(points)
         if group.delays is not None:
-            shifted = times[position] - times[0] - at.value(group.delays)[points.output]
+            shifted = times[position] - times[0] - hyper.value(group.delays)[points.output]
             times, position = np.unique(shifted, return_inverse=True)
         Z = rng.standard_normal((mixing.shape[1], len(times)))
-        [F] = Native(colour, real.atoms, _DRAW_JITTER)(
-            at.value(real.weights), at.value(real.rates), Z, steps_between(times)
+        [F] = NumbaRoutine(apply_cholesky, model.sde, _DRAW_JITTER)(
+            hyper.value(model.weights), hyper.value(model.rates), Z, steps_between(times)
         )
         return (mixing @ F)[points.output, position]
 
@@ -185,10 +204,10 @@ class StateSpace(Solver):
         return [order, steps_between(times[order]), starts(points.site[order]), points.output[order]]
 
     @cached_property
-    def _realised(self) -> dict[Group, Realisation]:
+    def _models(self) -> dict[Group, StateSpaceModel]:
         return {}
 
-    def _alone(self, group: Group) -> Realisation:
-        if group not in self._realised:
-            self._realised[group] = Realisation([group])
-        return self._realised[group]
+    def _alone(self, group: Group) -> StateSpaceModel:
+        if group not in self._models:
+            self._models[group] = StateSpaceModel([group])
+        return self._models[group]

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pymc_mogp.backends.native import inlined
+from pymc_mogp.backends.routine import inlined
 from pymc_mogp.backends.simd import lanes
-from pymc_mogp.solvers.statespace.atoms import Atom
+from pymc_mogp.solvers.statespace.sde import SDEBlock
 
 _FORGOTTEN = 300.0  # past this many length scales, φ is zero: its square would be subnormal
 
@@ -31,12 +31,12 @@ class Pattern(NamedTuple):
 
 
 @functools.cache
-def pattern(atoms: tuple[Atom, ...]) -> Pattern:
-    """Return the pattern of `atoms`."""
-    start = np.cumsum([0, *(atom.slots for atom in atoms)])
+def pattern(sde: tuple[SDEBlock, ...]) -> Pattern:
+    """Return the pattern of `sde`."""
+    start = np.cumsum([0, *(sde_block.slots for sde_block in sde)])
     entries, waves, generator = [], [], []
-    for a, atom in enumerate(atoms):
-        slots = enumerate(itertools.product(range(atom.degree + 1), range(1 + atom.oscillates)), start[a])
+    for a, sde_block in enumerate(sde):
+        slots = enumerate(itertools.product(range(sde_block.degree + 1), range(1 + sde_block.oscillates)), start[a])
         for (row, (i, side)), (column, (j, other)) in itertools.product(slots, repeat=2):
             if j >= i:
                 entries.append((row, column, a, j - i))
@@ -49,12 +49,12 @@ def pattern(atoms: tuple[Atom, ...]) -> Pattern:
 
 
 @functools.cache
-def coefficients(atoms: tuple[Atom, ...]) -> Any:
+def coefficients(sde: tuple[SDEBlock, ...]) -> Any:
     """Return ``fill(phi, k, rates, step)``, which writes the entries of ``φ``."""
-    _, entries, waves, _ = pattern(atoms)
-    count, bounds = len(atoms), np.searchsorted(entries[:, 2], np.arange(len(atoms) + 1))
+    _, entries, waves, _ = pattern(sde)
+    count, bounds = len(sde), np.searchsorted(entries[:, 2], np.arange(len(sde) + 1))
     power, cosine, sine = entries[:, 3].copy(), waves[:, 0].copy(), waves[:, 1].copy()
-    oscillates, white = np.array([a.oscillates for a in atoms]), np.array([a.white for a in atoms])
+    oscillates, white = np.array([a.oscillates for a in sde]), np.array([a.white for a in sde])
 
     @inlined
     def fill(phi: np.ndarray, k: int, rates: np.ndarray, step: float) -> None:
@@ -76,9 +76,9 @@ def coefficients(atoms: tuple[Atom, ...]) -> Any:
 
 
 @functools.cache
-def transform(p: int, atoms: tuple[Atom, ...], transposed: bool) -> Any:
+def transform(p: int, sde: tuple[SDEBlock, ...], transposed: bool) -> Any:
     """Return ``apply(S, phi, k, scratch)``, which moves a state, or its adjoint if `transposed`."""
-    start, entries, _, _ = pattern(atoms)
+    start, entries, _, _ = pattern(sde)
     D, count = int(start[-1]) * p, len(entries)
     target, source = entries[:, int(transposed)] * p, entries[:, 1 - transposed] * p
     first = np.array([slot not in target[:e] for e, slot in enumerate(target)])
@@ -106,12 +106,12 @@ def transform(p: int, atoms: tuple[Atom, ...], transposed: bool) -> Any:
 
 
 @functools.cache
-def rate_gradient(p: int, atoms: tuple[Atom, ...]) -> Any:
+def rate_gradient(p: int, sde: tuple[SDEBlock, ...]) -> Any:
     """Return ``pull(W, states, k, rates, step, drates)``: it adds to `drates` and returns ``τ̄``.
 
     The generator commutes with ``φ``, so only the state *after* the move is needed.
     """
-    start, _, _, generator = pattern(atoms)
+    start, _, _, generator = pattern(sde)
     D, count = int(start[-1]) * p, len(generator)
     row, column, place, sign = (generator.T * np.array([p, p, 1, 1])[:, None]).copy()
     dot_row, dot_slot = lanes(D).dot, lanes(p).dot

@@ -6,25 +6,25 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pymc_mogp.models.predictive import Predictive
-from pymc_mogp.workflow.columns import Axis
-from pymc_mogp.workflow.posterior import Posterior
+from pymc_mogp.data.columns import Axis
+from pymc_mogp.models.gp import GaussianProcess
+from pymc_mogp.workflow.view import PosteriorView
 
 MOST_MARKS = 5000
 """Above this many, data points are drawn as an image within vector formats."""
 
 
-def read_source(source: Any, idata: Any) -> Posterior:
+def read_source(source: Any, idata: Any) -> PosteriorView:
     """Return the posterior of a `FitResult`, or of a model with its trace."""
-    if isinstance(source, Predictive):
+    if isinstance(source, GaussianProcess):
         if idata is None:
             raise TypeError("To plot a GP, pass its trace too, as in `plot_outputs(gp, idata)`.")
-        return Posterior.of(source, idata)
-    if not isinstance(getattr(source, "posterior", None), Posterior):
+        return PosteriorView.of(source, idata)
+    if not isinstance(getattr(source, "_view", None), PosteriorView):
         raise TypeError(f"Expected the result of `fit`, or a GP and its trace, not a {type(source).__name__}.")
     if idata is not None:
         raise TypeError("The result of `fit` holds its own trace: pass the other arguments by keyword.")
-    return source.posterior
+    return source._view
 
 
 def text(label: Any) -> str:
@@ -80,7 +80,7 @@ def encoded(axis: Axis, values: Any) -> np.ndarray:
     return axis.encode(pd.Series(values, name=axis.name))
 
 
-def section(posterior: Posterior, along: Any, count: int, at: Mapping | None) -> tuple[list[int], np.ndarray, Any]:
+def section(posterior: PosteriorView, along: Any, count: int, at: Mapping | None) -> tuple[list[int], np.ndarray, Any]:
     """Return the `count` columns that vary, a point that fixes the rest, and which data lie in that section.
 
     A column that `at` leaves out is fixed at its median among the training inputs.
@@ -96,7 +96,7 @@ def section(posterior: Posterior, along: Any, count: int, at: Mapping | None) ->
     return free, point, np.delete(inputs == point, free, axis=1).all(axis=1)
 
 
-def caption(posterior: Posterior, free: list[int], point: np.ndarray) -> str:
+def caption(posterior: PosteriorView, free: list[int], point: np.ndarray) -> str:
     """Say where the columns that do not vary are fixed."""
     held = [(axis, axis.decode(point[k : k + 1])[0]) for k, axis in enumerate(posterior.axes) if k not in free]
     return ", ".join(f"{text(a.name)} = {format(x, '.3g') if a.kind == 'number' else x}" for a, x in held)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from pymc_mogp.workflow.plots import canvas
-from pymc_mogp.workflow.posterior import DRAWS
+from pymc_mogp.workflow.view import DRAWS
 
 _MOST_WRITTEN = 20  # outputs, up to which each cell holds its figures
 

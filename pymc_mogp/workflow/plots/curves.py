@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from pymc_mogp.workflow.plots import canvas
-from pymc_mogp.workflow.posterior import DRAWS, Posterior
+from pymc_mogp.workflow.view import DRAWS, PosteriorView
 
 _STEPS = 400
 
@@ -14,7 +14,7 @@ _STEPS = 400
 class _Curves:
     """The panels and the line of inputs."""
 
-    def __init__(self, posterior: Posterior, x: Any, outputs: Any, along: Any, at: Mapping | None, ax: Any) -> None:
+    def __init__(self, posterior: PosteriorView, x: Any, outputs: Any, along: Any, at: Mapping | None, ax: Any) -> None:
         self.chosen = canvas.places(outputs, posterior.labels, "outputs")
         [self.column], point, self.within = canvas.section(posterior, along, 1, at)
         self.axis, seen = posterior.axes[self.column], posterior.observed[0][:, self.column]

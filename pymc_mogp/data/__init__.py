@@ -1,0 +1,1 @@
+"""Users' data: read, checked, matched by name and sorted."""

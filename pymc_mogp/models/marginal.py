@@ -1,0 +1,142 @@
+"""A GP with kernels, tied to its training data."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.graph import Variable
+
+from pymc_mogp.backends.derived import Memo
+from pymc_mogp.backends.evaluate import Bind, Hyperparameters, TensorLike
+from pymc_mogp.backends.interpret import BUILDING
+from pymc_mogp.cov.linear import LEVELS, MOST_COEFFICIENTS
+from pymc_mogp.cov.matrices import log_indicator
+from pymc_mogp.cov.mean import Mean
+from pymc_mogp.cov.structure import GPStructure, covariance
+from pymc_mogp.cov.terms import Term
+from pymc_mogp.data.observations import Observations
+from pymc_mogp.data.points import arrange
+from pymc_mogp.models.likelihood import MarginalLikelihood
+from pymc_mogp.models.noise import Noise
+from pymc_mogp.models.trace import Draws
+from pymc_mogp.solvers.base import Solver, draw_noise
+from pymc_mogp.solvers.choice import AUTO, Exact
+from pymc_mogp.solvers.request import Check, Request
+
+_CHECKED = 20  # draws at which an approximation is judged
+
+INVALID = "`B` or `noise_cov` is not symmetric and positive semi-definite at these parameter values."
+
+
+def validity(structure: GPStructure) -> Variable:
+    """Return 0 where every matrix among the outputs is a covariance, and else −inf."""
+    matrices = [term.B for term in structure.terms] + [structure.noise_cov]
+    return log_indicator([matrix for matrix in dict.fromkeys(matrices) if matrix is not None])
+
+
+class MarginalGP(MarginalLikelihood):
+    """The values are `mean`, plus `terms`, plus `noise`, plus the variance `jitter`."""
+
+    def __init__(
+        self,
+        observations: Observations,
+        mean: Mean,
+        terms: Sequence[Term],
+        noise: Noise,
+        jitter: TensorLike,
+        request: Request,
+    ) -> None:
+        super().__init__(observations)
+        self.mean, self.terms, self.noise, self.jitter = mean, terms, noise, jitter
+        self.structure = structure = self._structure(polynomials=True)
+        # On few values a polynomial can be what gives the covariance its rank, so it may not be taken out.
+        if request in (AUTO, Exact("dense")) and structure.linear.components - {LEVELS}:
+            noiseless = structure.noise_is_singular and observations.yerr is None
+            if len(observations.points) <= 2 * (MOST_COEFFICIENTS if noiseless else structure.linear.size):
+                self.structure = structure = self._structure(polynomials=False)
+        self.request = request.settle(structure, observations)
+        rows = pt.constant(np.zeros((self.form.outputs, self.form.columns + 1)))
+        kernels = covariance(structure.kernels + structure.white_groups, rows[:1])
+        self.graphs = [self.X, structure.noise, mean(rows), kernels, *observations.tensors[2:]]
+        self.validity = validity(structure)
+        self._chosen: tuple[Solver, bool] | None = None
+        self._sampler = Memo(self._sampler_at)
+
+    def with_observations(self, observations: Observations) -> "MarginalGP":
+        other = MarginalGP(observations, self.mean, self.terms, self.noise, self.jitter, self.request)
+        other.solver()  # refuses now what no solver can take
+        return other
+
+    def solver(self, hyper: Hyperparameters | None = None) -> Solver:
+        """Return the solver for the data at `hyper`, or else as they are now."""
+        if hyper is not None and hyper.value(self.validity) != 0:
+            raise ValueError(INVALID)
+        return self._solver_for(self.observations.at(hyper))
+
+    def log_density(self, value: Variable, bind: Bind) -> Variable:
+        bound = self.observations.bound(value, bind)
+        solver = self._solver_for(replace(self.observations, points=bound.points))
+        return solver.bound(bound, bind).log_density() + self.validity
+
+    def leave_out(self, hyper: Hyperparameters, members: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return self.solver(hyper).posterior(hyper).leave_out(members)
+
+    def check(self, draws: Draws | list[Hyperparameters], X: np.ndarray | None) -> Check | None:
+        if self.request.exact:
+            return None
+        chosen = [draws[k] for k in np.unique(np.linspace(0, len(draws) - 1, _CHECKED).astype(int))]
+        new = None if X is None else self.form.split(X, "Xnew")[0]
+        with BUILDING:
+            return self.request.check(self.checked_structure, self.observations.at(), chosen, new)
+
+    @property
+    def checked_structure(self) -> GPStructure:
+        """The structure for which an approximation was sized."""
+        return self.structure
+
+    def draw(self, hyper: Hyperparameters, rng: np.random.Generator) -> np.ndarray:
+        if hyper.value(self.validity) != 0:
+            raise ValueError(INVALID)
+        structure, X = self.structure, hyper.value(self.X)
+        solver, rows = self._sampler(X)
+        points = solver.points
+        variances = hyper(structure.noise_per_value, points.rows) if structure.white_groups else 0.0
+        if self.observations.yerr is not None:
+            # Where a value is missing its error bar may be too, and then the draw is NaN.
+            errors = hyper.value(self.observations.yerr).ravel()
+            if len(errors) != len(points):
+                raise ValueError("`yerr` no longer fits `X`: make it `pm.Data`, and set the two together.")
+            variances = variances + errors[points.cell] ** 2
+        noise = draw_noise(hyper, structure, points, variances, rng)
+        signal = solver.draw_components(hyper, structure, structure.components, points, rng)
+        return self.mean.at(hyper, rows) + points.in_cell_order(signal + noise)
+
+    def centre(self, hyper: Hyperparameters) -> np.ndarray:
+        return self.mean.at(hyper, self.form.rows(hyper.value(self.X), "X"))
+
+    def _structure(self, polynomials: bool) -> GPStructure:
+        data, noise = self.observations, self.noise
+        return GPStructure(
+            [*self.terms, *noise.terms],
+            self.form.outputs,
+            data.centre,
+            variances=self.jitter + (0.0 if noise.variances is None else noise.variances),
+            noise_cov=noise.covariance,
+            known_errors=data.yerr is not None,
+            polynomials=polynomials,
+            mean=self.mean,
+        )
+
+    def _solver_for(self, observations: Observations) -> Solver:
+        """Choose once, and again only when ``pm.set_data`` has changed the points or made the noise vanish."""
+        chosen, singular = self._chosen, self.structure.noise_is_singular
+        if chosen is None or chosen[0].points is not observations.points or chosen[1] != singular:
+            chosen = self._chosen = self.request.resolve(self.structure, observations), singular
+        return chosen[0]
+
+    def _sampler_at(self, X: np.ndarray) -> tuple[Solver, np.ndarray]:
+        """Return the solver that draws all cells of `X` most cheaply, and their rows."""
+        everywhere = replace(self.observations, points=arrange(self.form, "X", X))
+        latent = self.request.exact and all(group.delays is None for group in self.structure.groups)
+        return self.request.resolve(self.structure, everywhere, latent), self.form.rows(X, "X")

@@ -1,1 +1,0 @@
-"""Checked data and their layout, and covariance trees read into terms."""
