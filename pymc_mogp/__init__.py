@@ -2,7 +2,7 @@
 
 from pymc_mogp import cov
 from pymc_mogp.data.arrays import build_XY
-from pymc_mogp.data.summary import Summary
+from pymc_mogp.data.moments import Summary
 from pymc_mogp.dynamics.learn import LearnedDynamics, learn_dynamics
 from pymc_mogp.dynamics.ode import ODEGP
 from pymc_mogp.dynamics.pde import Box, PDESolution, solve_pde

@@ -3,10 +3,8 @@
 import hashlib
 import inspect
 import pickle
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
 from types import CodeType, FunctionType, ModuleType
-from typing import Any
 
 import llvmlite
 import numba
@@ -14,10 +12,10 @@ import numpy as np
 import pytensor
 from numba.core.dispatcher import Dispatcher
 from numba.core.extending import _Intrinsic
-from pytensor.link.numba.cache import NUMBA_CACHE_PATH
+from pytensor.link.numba.cache import NUMBA_CACHE_PATH, compile_numba_function_src
 
 
-def fingerprint(*things: Any) -> str:
+def fingerprint(*things: object) -> str:
     """Hash `things`, the package's code and constants that they reach, and the compiler's versions and flags.
 
     Files are not read, because they may have changed since they were imported.
@@ -27,7 +25,7 @@ def fingerprint(*things: Any) -> str:
     return hashlib.sha256(repr(_describe([compiler, flags, things], {})).encode()).hexdigest()[:32]
 
 
-def _describe(thing: Any, seen: dict[Any, int]) -> Any:
+def _describe(thing: object, seen: dict[object, int]) -> object:
     """Return nested lists of text and bytes that are the same in every process."""
     if isinstance(thing, list | tuple):
         return [_describe(part, seen) for part in thing]
@@ -43,7 +41,8 @@ def _describe(thing: Any, seen: dict[Any, int]) -> Any:
         return _describe([thing.py_func, thing.targetoptions], seen)
     if isinstance(thing, _Intrinsic):
         return _describe(thing._defn, seen)
-    if not isinstance(thing := inspect.unwrap(thing), FunctionType | type | ModuleType):
+    thing = inspect.unwrap(thing) if callable(thing) else thing
+    if not isinstance(thing, FunctionType | type | ModuleType):
         return type(thing).__name__ if " at 0x" in repr(thing) else repr(thing)
     if isinstance(thing, ModuleType) or not thing.__module__.startswith("pymc_mogp."):
         return thing.__name__
@@ -64,11 +63,11 @@ def _names(code: CodeType) -> Iterator[str]:
             yield from _names(constant)
 
 
-@contextmanager
-def disk_cache() -> Iterator[bool]:
-    """Yield whether the user lets Numba keep code on disk. If that fails, name the folder."""
+def compile_cached[T](source: str, name: str, scope: dict, key: str, jit: Callable[[FunctionType, bool], T]) -> T:
+    """Return ``jit(function, cache)`` for the function `name` in `source`, which is kept on disk under `key`."""
+    function = compile_numba_function_src(source, name, scope | {"__name__": __name__}, cache_key=key)
     try:
-        yield pytensor.config.numba__cache
+        return jit(function, pytensor.config.numba__cache)
     except (OSError, EOFError, pickle.UnpicklingError) as error:
         raise OSError(
             f"The cache of compiled code in {NUMBA_CACHE_PATH} is damaged or cannot be written ({error!r}). Delete "

@@ -1,18 +1,39 @@
-"""Arrays that NumPy derives from data: at once for constants, and again whenever ``pm.Data`` changes."""
+"""Arrays that NumPy derives from data, again whenever ``pm.Data`` changes, and freeing them with their model.
 
+PyTensor's rewriters remember every Op that they have seen, and ours hold the data. Numba also keeps each graph that it
+has compiled, for good. That is beyond our reach, but the arrays that its Ops have derived need not stay with it.
+"""
+
+import gc
 import threading
+import weakref
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
 from pytensor.compile import SharedVariable
 from pytensor.graph import Variable, ancestors
+from pytensor.graph.rewriting.basic import OpToRewriterTracker
 
 from pymc_mogp.backends.evaluate import current_value, is_frozen, roots
 from pymc_mogp.backends.interpret import Interpreted, unmasked
 from pymc_mogp.backends.ops import OutputType, RoutineOp
-from pymc_mogp.backends.release import CACHES
+
+CACHES: weakref.WeakSet["Memo | _Derived"] = weakref.WeakSet()
+"""Objects whose `last` only saves time."""
+
+
+def _release() -> None:
+    for cache in list(CACHES):
+        cache.last = None
+    for tracker in gc.get_referrers(OpToRewriterTracker):
+        if isinstance(tracker, OpToRewriterTracker):
+            tracker.get_trackers.cache_clear()
+
+
+def release_with(model: object) -> None:
+    """Empty those caches when `model` has been deleted."""
+    weakref.finalize(model, _release).atexit = False
 
 
 class Memo[T]:
@@ -20,7 +41,7 @@ class Memo[T]:
 
     def __init__(self, function: Callable[..., T]) -> None:
         self.function = function
-        self.last: tuple[Any, T] | None = None
+        self.last: tuple[list, T] | None = None
         CACHES.add(self)
 
     def __reduce__(self) -> tuple:
@@ -53,10 +74,10 @@ class _Derived:
         self.by_address = all(isinstance(source, SharedVariable) for source in sources)
         read = Interpreted(sources, list(tensors))
         self.memo = Memo(lambda *arrays: function(*read(*arrays)))
-        self.last: tuple[Any, set[int], Any, Sequence[np.ndarray]] | None = None
+        self.last: tuple[list, set[int], tuple, Sequence[np.ndarray]] | None = None
         CACHES.add(self)
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"last": None}
 
     def __call__(self, *arrays: np.ndarray) -> list[np.ndarray]:

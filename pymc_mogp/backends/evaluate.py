@@ -1,19 +1,17 @@
 """The values of graphs: as the data stand now, or at one value of the hyperparameters."""
 
 from collections.abc import Callable, Collection, Iterable, Sequence
-from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
+from numpy.typing import ArrayLike
 from pymc.logprob.abstract import MeasurableOp
 from pytensor.compile import SharedVariable
 from pytensor.graph import Constant, FunctionGraph, Variable, ancestors
 from pytensor.graph.traversal import walk
 from pytensor.tensor.rewriting.shape import ShapeFeature
 
-from pymc_mogp.backends.interpret import BUILDING, Interpreted, unmasked
-
-type TensorLike = Variable | np.ndarray | float
+from pymc_mogp.backends.interpret import BUILDING, Interpreted, Tensor, unmasked
 
 type Bind = Callable[[Variable], Variable]
 """Rewrites a graph of the model's variables in terms of what PyMC has put in their place."""
@@ -85,12 +83,12 @@ class Evaluator:
 
     def __init__(self, inputs: Sequence[Variable]) -> None:
         self.inputs = list(inputs)
-        self.functions: dict[tuple, tuple[Callable[..., Any], list[int]]] = {}
+        self.functions: dict[tuple, tuple[Callable, list[int]]] = {}
 
     def __reduce__(self) -> tuple:
         return Evaluator, (self.inputs,)
 
-    def function(self, symbolic: Callable[..., Any], args: tuple) -> tuple[Callable[..., Any], list[int]]:
+    def function(self, symbolic: Callable, args: tuple) -> tuple[Callable, list[int]]:
         """Return the numerical form of ``symbolic(*args)``, and which of `inputs` it takes first."""
         kinds = [(a.dtype, a.shape[1:]) if isinstance(a, np.ndarray) else a for a in args]
         key = (symbolic, *kinds)
@@ -116,12 +114,12 @@ class Hyperparameters:
     the other arguments are passed as they are and must be hashable.
     """
 
-    def __init__(self, evaluator: Evaluator, values: Sequence[Any]) -> None:
+    def __init__(self, evaluator: Evaluator, values: Sequence[ArrayLike]) -> None:
         self.evaluator = evaluator
         self.values = [np.asarray(unmasked(x), v.dtype) for x, v in zip(values, evaluator.inputs, strict=True)]
         self.known = dict(zip(evaluator.inputs, self.values, strict=True))
 
-    def __call__(self, symbolic: Callable[..., Any], *args: Any) -> Any:
+    def __call__(self, symbolic: Callable, *args: object) -> Tensor:
         function, used = self.evaluator.function(symbolic, args)
         return function(*(self.values[k] for k in used), *(a for a in args if isinstance(a, np.ndarray)))
 

@@ -7,7 +7,6 @@ Prediction is bound by LAPACK and large array operations, so compiling its graph
 import copy
 import threading
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
 
 import numpy as np
 from pytensor.compile import SharedVariable
@@ -19,8 +18,12 @@ from pytensor.graph.rewriting.basic import MergeOptimizer, SequentialGraphRewrit
 from pytensor.scalar import Cast, Clip, Identity, Second, Softplus
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 
+type TensorLike = Variable | np.ndarray | float
+type Tensor = Variable
+"""An array or a graph, in code that serves both."""
+
 # PyTensor would loop over the elements in Python for these.
-_NOT_UFUNCS: dict[type, Callable[..., Any]] = {
+_NOT_UFUNCS: dict[type, Callable] = {
     Cast: np.copy,
     Clip: np.clip,
     Identity: np.copy,
@@ -32,15 +35,15 @@ _NOT_UFUNCS: dict[type, Callable[..., Any]] = {
 class _Direct(Op):
     """Calls `function` and checks nothing: on small arrays, PyTensor's checks take most of the time."""
 
-    def __init__(self, function: Callable[..., Any], dtype: str) -> None:
+    def __init__(self, function: Callable, dtype: str) -> None:
         self.function, self.dtype = function, np.dtype(dtype)
 
-    def perform(self, node: Apply, inputs: Sequence[np.ndarray], storage: list[list[Any]]) -> None:
+    def perform(self, node: Apply, inputs: Sequence[np.ndarray], storage: list[list]) -> None:
         storage[0][0] = np.asarray(self.function(*inputs), self.dtype)
 
 
 @node_rewriter([Elemwise, DimShuffle])
-def _call_numpy(_: Any, node: Apply) -> list[Variable] | None:
+def _call_numpy(_: object, node: Apply) -> list[Variable] | None:
     op, output = node.op, node.outputs[0]
     if isinstance(op, DimShuffle):
         if op.drop or list(op.shuffle) != sorted(op.shuffle):
@@ -61,7 +64,7 @@ def _call_numpy(_: Any, node: Apply) -> list[Variable] | None:
 
 
 @node_rewriter([OpFromGraph])
-def _inline(_: Any, node: Apply) -> list[Variable]:
+def _inline(_: object, node: Apply) -> list[Variable]:
     return inline_ofg_node(node)
 
 
@@ -71,7 +74,7 @@ BUILDING = threading.RLock()
 """Held while a prediction builds graphs. PyTensor's shape inference sets global flags and then restores them."""
 
 
-def unmasked(array: Any) -> Any:
+def unmasked(array: Tensor) -> Tensor:
     """Return `array` with NaN in place of any mask. ``pm.set_data`` stores missing values as masked."""
     return np.ma.filled(array.astype(float), np.nan) if np.ma.isMaskedArray(array) else array
 
@@ -83,7 +86,7 @@ def fill_masks(graphs: Iterable[Variable]) -> None:
             data.set_value(unmasked(value), borrow=True)
 
 
-def _through_thunk(node: Apply, inputs: Sequence[Any], storage: list[list[Any]]) -> None:
+def _through_thunk(node: Apply, inputs: Sequence[Tensor], storage: list[list]) -> None:
     """``perform``, for an Op that has only a thunk, as that of ``ifelse`` does."""
     cells = dict(zip([*node.inputs, *node.outputs], [*([value] for value in inputs), *storage], strict=True))
     node.op.make_thunk(node, cells, {variable: [variable in node.inputs] for variable in cells}, [], "py")()
@@ -96,7 +99,9 @@ class Interpreted:
     the arguments must be arrays of the right type.
     """
 
-    def __init__(self, inputs: Sequence[Variable], outputs: Any, trust_input: bool = False) -> None:
+    def __init__(
+        self, inputs: Sequence[Variable], outputs: Variable | Sequence[Variable], trust_input: bool = False
+    ) -> None:
         self.listed, self.trust_input = isinstance(outputs, list | tuple), trust_input
         self.inputs = [variable.type() for variable in inputs]
         self.outputs = clone_replace(
@@ -123,14 +128,14 @@ class Interpreted:
         return Interpreted, (self.inputs, self.outputs if self.listed else self.outputs[0], self.trust_input)
 
     @np.errstate(all="ignore")
-    def __call__(self, *arguments: Any) -> Any:
+    def __call__(self, *arguments: Tensor) -> Tensor:
         values = self.constants.copy()
         for k, (variable, argument) in enumerate(zip(self.inputs, arguments, strict=True)):
             values[k] = argument if self.trust_input else variable.type.filter(argument)
         for k, data in enumerate(self.shared, len(arguments)):
             values[k] = unmasked(data.get_value(borrow=True))
         for perform, node, read, written, spent in self.steps:
-            storage: list[list[Any]] = [[None] for _ in written]
+            storage: list[list] = [[None] for _ in written]
             perform(node, [values[k] for k in read], storage)
             for k, [value] in zip(written, storage, strict=True):
                 values[k] = value

@@ -1,11 +1,12 @@
 """SciPy's BLAS and LAPACK, callable from cached Numba code."""
 
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 import scipy
 from llvmlite import binding, ir
 from numba.core import cgutils, types
+from numba.core.base import BaseContext
 from numba.extending import get_cython_function_address, intrinsic
 
 from pymc_mogp.backends.routine import inner
@@ -25,7 +26,7 @@ for _library, _names in {
 
 
 @intrinsic(prefer_literal=True)
-def fortran(_: Any, name: Any, *arguments: Any) -> Any:
+def fortran(_: object, name: types.Type, *arguments: types.Type) -> tuple | None:
     """Call the routine `name`, passing literal letters, integers, floats and arrays by reference.
 
     Fortran sees the transpose of a C-ordered array, so its "U" is the array's lower triangle.
@@ -34,7 +35,7 @@ def fortran(_: Any, name: Any, *arguments: Any) -> Any:
         return None
     pointer, integer = ir.IntType(8).as_pointer(), ir.IntType(32)
 
-    def reference(context: Any, builder: Any, kind: Any, value: Any) -> Any:
+    def reference(context: BaseContext, builder: ir.IRBuilder, kind: types.Type, value: ir.Value) -> ir.Value:
         if isinstance(kind, types.Array):
             return builder.bitcast(context.make_array(kind)(context, builder, value).data, pointer)
         if isinstance(kind, types.StringLiteral):
@@ -43,7 +44,7 @@ def fortran(_: Any, name: Any, *arguments: Any) -> Any:
             value = builder.trunc(value, integer)
         return builder.bitcast(cgutils.alloca_once_value(builder, value), pointer)
 
-    def generate(context: Any, builder: Any, _: Any, values: Any) -> None:
+    def generate(context: BaseContext, builder: ir.IRBuilder, _: object, values: Sequence[ir.Value]) -> None:
         given = zip(arguments, cgutils.unpack_tuple(builder, values[1]), strict=True)
         kind = ir.FunctionType(ir.VoidType(), [pointer] * len(arguments))
         function = cgutils.get_or_insert_function(builder.module, kind, f"pymc_mogp_{name.literal_value}")
@@ -61,7 +62,8 @@ def finite(x: float) -> bool:
 @inner
 def product(A: np.ndarray, B: np.ndarray) -> np.ndarray:
     """Return ``A @ B``."""
-    (m, k), n = A.shape, B.shape[1]
+    m, k = A.shape
+    n = B.shape[1]
     C = np.empty((m, n))
     fortran("dgemm", "N", "N", n, m, k, 1.0, B, n, A, k, 0.0, C, n)
     return C
@@ -70,7 +72,8 @@ def product(A: np.ndarray, B: np.ndarray) -> np.ndarray:
 @inner
 def product_transposed(A: np.ndarray, B: np.ndarray) -> np.ndarray:
     """Return ``A @ B.T``."""
-    (m, k), n = A.shape, B.shape[0]
+    m, k = A.shape
+    n = B.shape[0]
     C = np.empty((m, n))
     fortran("dgemm", "T", "N", n, m, k, 1.0, B, k, A, k, 0.0, C, n)
     return C
@@ -79,7 +82,8 @@ def product_transposed(A: np.ndarray, B: np.ndarray) -> np.ndarray:
 @inner
 def transposed_product(A: np.ndarray, B: np.ndarray) -> np.ndarray:
     """Return ``A.T @ B``."""
-    (k, m), n = A.shape, B.shape[1]
+    k, m = A.shape
+    n = B.shape[1]
     C = np.empty((m, n))
     fortran("dgemm", "N", "T", n, m, k, 1.0, B, n, A, m, 0.0, C, n)
     return C

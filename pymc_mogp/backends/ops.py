@@ -6,7 +6,7 @@ end reaches it through ``perform``, Numba by address or in object mode, and JAX 
 
 import importlib
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pytensor.tensor as pt
@@ -16,7 +16,9 @@ from pytensor.graph import Apply, Op, Variable
 from pytensor.graph.rewriting.basic import graph_rewriter
 from pytensor.tensor.exceptions import ShapeError
 
-Routine = Callable[..., Sequence[Any]]
+from pymc_mogp.backends.interpret import Tensor
+
+Routine = Callable[..., Sequence[Tensor]]
 
 
 class OutputType(NamedTuple):
@@ -30,7 +32,7 @@ class OutputType(NamedTuple):
         """Describe a float array shaped like `variable`, the input at `position`."""
         return cls(tuple((position, axis) for axis in range(variable.ndim)))
 
-    def lengths(self, shapes: Sequence[Sequence[Any]]) -> tuple:
+    def lengths(self, shapes: Sequence[Sequence[Tensor]]) -> tuple:
         """Return the shape, given the inputs' shapes."""
         return tuple(shapes[n[0]][n[1]] if isinstance(n, tuple) else n for n in self.shape)
 
@@ -48,16 +50,16 @@ class RoutineOp(Op):
     def __str__(self) -> str:
         return getattr(self.routine, "__name__", type(self.routine).__name__)
 
-    def make_node(self, *inputs: Any) -> Apply:
+    def make_node(self, *inputs: Tensor) -> Apply:
         tensors = [pt.as_tensor(x) for x in inputs]
         shapes = [x.type.shape for x in tensors]
         return Apply(self, tensors, [pt.tensor(dtype=r.dtype, shape=r.lengths(shapes)) for r in self.results])
 
-    def perform(self, node: Apply, inputs: Sequence[np.ndarray], storage: list[list[Any]]) -> None:
+    def perform(self, node: Apply, inputs: Sequence[np.ndarray], storage: list[list[Tensor]]) -> None:
         for cell, value in zip(storage, self.routine(*inputs), strict=True):
             cell[0] = np.asarray(value)
 
-    def infer_shape(self, node: Apply, shapes: Sequence[Sequence[Any]]) -> list[tuple]:
+    def infer_shape(self, node: Apply, shapes: Sequence[Sequence[Tensor]]) -> list[tuple]:
         if any(None in result.shape for result in self.results):
             raise ShapeError("The shapes depend on the data's values.")
         return [result.lengths(shapes) for result in self.results]
@@ -65,7 +67,9 @@ class RoutineOp(Op):
     def connection_pattern(self, node: Apply) -> list[list[bool]]:
         return [[k < self.differentiable] * len(node.outputs) for k in range(len(node.inputs))]
 
-    def pullback(self, inputs: Sequence[Variable], outputs: Sequence[Variable], cotangents: Any) -> list[Any]:
+    def pullback(
+        self, inputs: Sequence[Variable], outputs: Sequence[Variable], cotangents: Sequence[Variable]
+    ) -> list[Tensor]:
         count = self.differentiable
         if all(isinstance(cotangent.type, DisconnectedType) for cotangent in cotangents[1:]):
             gradients = self.gradients(inputs, outputs, cotangents[0])
@@ -73,7 +77,7 @@ class RoutineOp(Op):
             gradients = [grad_not_implemented(self, k, inputs[k]) for k in range(count)]
         return [*gradients, *(DisconnectedType()() for _ in inputs[count:])]
 
-    def gradients(self, inputs: Sequence[Any], outputs: Sequence[Any], cotangent: Any) -> list[Any]:
+    def gradients(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor], cotangent: Tensor) -> list[Tensor]:
         """Pull the cotangent of the first output back to the differentiable inputs."""
         return []
 
@@ -81,7 +85,7 @@ class RoutineOp(Op):
 class LogDensityOp(RoutineOp):
     """A routine that returns a log density, then its gradient in each differentiable input."""
 
-    def gradients(self, inputs: Sequence[Any], outputs: Sequence[Any], cotangent: Any) -> list[Any]:
+    def gradients(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor], cotangent: Tensor) -> list[Tensor]:
         return [cotangent * gradient for gradient in outputs[1:]]
 
 
@@ -94,23 +98,23 @@ class VJPOp(RoutineOp):
         super().__init__(routine, results, differentiable)
         self.reverse = reverse
 
-    def backward(self, inputs: Sequence[Any]) -> RoutineOp:
+    def backward(self, inputs: Sequence[Tensor]) -> RoutineOp:
         """Return the Op that calls `reverse`."""
         results = [OutputType.like(k, x) for k, x in enumerate(inputs[: self.differentiable])]
         return ReverseOp(self.reverse, results, len(inputs) + len(self.results))
 
-    def gradients(self, inputs: Sequence[Any], outputs: Sequence[Any], cotangent: Any) -> list[Any]:
+    def gradients(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor], cotangent: Tensor) -> list[Tensor]:
         return self.backward(inputs)(*inputs, *outputs[1:], cotangent, return_list=True)
 
 
 class ReverseOp(RoutineOp):
     """The gradient of a `VJPOp`. Second derivatives raise rather than come out as zero."""
 
-    def gradients(self, inputs: Sequence[Any], outputs: Sequence[Any], cotangent: Any) -> list[Any]:
+    def gradients(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor], cotangent: Tensor) -> list[Tensor]:
         return [grad_not_implemented(self, k, x) for k, x in enumerate(inputs)]
 
 
-def log_density(routine: Routine, parameters: Sequence[Any], data: Sequence[Any] = ()) -> Variable:
+def log_density(routine: Routine, parameters: Sequence[Tensor], data: Sequence[Tensor] = ()) -> Variable:
     """Return the log density that ``routine(*parameters, *data)`` computes with its gradient."""
     tensors = [pt.as_tensor(x).astype("float64") for x in parameters]
     results = [OutputType(()), *(OutputType.like(k, x) for k, x in enumerate(tensors))]
@@ -118,7 +122,7 @@ def log_density(routine: Routine, parameters: Sequence[Any], data: Sequence[Any]
 
 
 @graph_rewriter
-def _load_jax_dispatch(_: Any) -> None:
+def _load_jax_dispatch(_: object) -> None:
     """Register with JAX when a graph is first compiled for it, which keeps JAX optional."""
     importlib.import_module("pymc_mogp.backends.to_jax")
 

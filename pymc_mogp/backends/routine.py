@@ -5,20 +5,23 @@ address it is compiled once per machine, whatever the model or back end.
 """
 
 import functools
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Hashable, Sequence
 
 import numba
 import numpy as np
-from llvmlite import binding
+from llvmlite import binding, ir
 from numba.core import cgutils, types
+from numba.core.base import BaseContext
+from numba.core.compiler import CompileResult
+from numba.core.dispatcher import Dispatcher
+from numba.core.typing import Signature
 from numba.extending import intrinsic
 from pytensor.link.numba.cache import compile_numba_function_src
 
-from pymc_mogp.backends.cache import disk_cache, fingerprint
+from pymc_mogp.backends.cache import compile_cached, fingerprint
 
 # NaN and infinity must survive, so that a bad parameter ends as -inf.
-_OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract", "reassoc", "arcp", "nsz"}}
+_OPTIONS = {"error_model": "numpy", "fastmath": {"contract", "reassoc", "arcp", "nsz"}}
 
 inner = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)
 """Decorator for a function that routines call."""
@@ -41,7 +44,7 @@ class NumbaRoutine:
         Hashable values with a stable ``repr``, fixed at compile time.
     """
 
-    def __init__(self, factory: Callable[..., Callable], *static: Any) -> None:
+    def __init__(self, factory: Callable[..., Callable], *static: Hashable) -> None:
         self.factory = factory
         self.static = static
         self.__name__ = factory.__name__
@@ -68,7 +71,9 @@ class NumbaRoutine:
         symbol, signature = f"pymc_mogp_{key}", result.signature
         binding.add_symbol(symbol, result.library.get_pointer_to_function(result.fndesc.llvm_func_name))
 
-        def generate(context: Any, builder: Any, call: Any, values: Any) -> Any:
+        def generate(
+            context: BaseContext, builder: ir.IRBuilder, call: Signature, values: Sequence[ir.Value]
+        ) -> ir.Value:
             convention, wanted = context.call_conv, signature.args
             kind = convention.get_function_type(signature.return_type, wanted)
             given = zip(cgutils.unpack_tuple(builder, values[0]), call.args[0], wanted, strict=True)
@@ -88,15 +93,16 @@ class NumbaRoutine:
 
 
 @functools.cache
-def _compile(routine: NumbaRoutine, arguments: ArrayTypes) -> tuple[str, Callable, Any]:
+def _compile(routine: NumbaRoutine, arguments: ArrayTypes) -> tuple[str, Callable, CompileResult]:
     """Compile a routine, or load it from PyTensor's cache: return its key, entry point and Numba's record."""
     names = ", ".join(f"a{k}" for k in range(len(arguments)))
     body = numba.njit(inline="always", **_OPTIONS)(routine.factory(*routine.static))
     key = fingerprint(_compile, body, routine.static, arguments)
     name = f"routine_{key}"
-    scope = {"body": body, "__name__": __name__}
-    entry = compile_numba_function_src(f"def {name}({names}): return body({names})", name, scope, cache_key=key)
     signature = tuple(types.Array(numba.from_dtype(d), ndim, "C", readonly=True) for d, ndim in arguments)
-    with disk_cache() as cache:
-        dispatcher = numba.njit([signature], cache=cache, nogil=True, no_cfunc_wrapper=True, **_OPTIONS)(entry)
+
+    def jit(entry: Callable, cache: bool) -> Dispatcher:
+        return numba.njit([signature], cache=cache, nogil=True, no_cfunc_wrapper=True, **_OPTIONS)(entry)
+
+    dispatcher = compile_cached(f"def {name}({names}): return body({names})", name, {"body": body}, key, jit)
     return key, dispatcher, dispatcher.overloads[signature]

@@ -5,12 +5,14 @@ on arithmetic, so these emit the vector instructions directly. Offsets count ele
 """
 
 import functools
-from collections.abc import Iterable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, types
+from numba.core.base import BaseContext
+from numba.core.typing import Signature
 from numba.extending import intrinsic
 
 from pymc_mogp.backends.routine import inner
@@ -22,11 +24,11 @@ _FLAGS = ("contract", "reassoc")
 class Lanes(NamedTuple):
     """The operations for one width ``w``."""
 
-    put: Any
+    put: Callable
     """``put(y, i, a, x, j)`` sets ``y[i:i+w] = a * x[j:j+w]``."""
-    add: Any
+    add: Callable
     """``add(y, i, a, x, j)`` adds ``a * x[j:j+w]`` to ``y[i:i+w]``."""
-    dot: Any
+    dot: Callable
     """``dot(y, i, x, j)`` returns ``y[i:i+w] @ x[j:j+w]``."""
 
 
@@ -43,13 +45,13 @@ def aligned(size: int) -> np.ndarray:
     return room[start : start + size]
 
 
-def _pieces(width: int) -> list[tuple[int, Any]]:
+def _pieces(width: int) -> list[tuple[int, ir.Type]]:
     """Cut `width` numbers into vectors. Return the start and the type of each."""
     sizes = [8] * (width // 8) + [size for size in (4, 2, 1) if width & size]
     return [(sum(sizes[:k]), ir.VectorType(_DOUBLE, size)) for k, size in enumerate(sizes)]
 
 
-def _broadcast(builder: Any, vector: Any, value: Any) -> Any:
+def _broadcast(builder: ir.IRBuilder, vector: ir.Type, value: ir.Value) -> ir.Value:
     result = vector(None)
     for lane in range(vector.count):
         result = builder.insert_element(result, value, ir.IntType(32)(lane))
@@ -61,12 +63,14 @@ def lanes(width: int) -> Lanes:
     """Return the operations on `width` numbers at a time."""
     pieces = _pieces(width)
 
-    def addresses(context: Any, builder: Any, kind: Any, array: Any, offset: Any) -> list[Any]:
+    def addresses(
+        context: BaseContext, builder: ir.IRBuilder, kind: types.Array, array: ir.Value, offset: ir.Value
+    ) -> list[ir.Value]:
         start = builder.gep(context.make_array(kind)(context, builder, array).data, [offset])
         return [builder.bitcast(builder.gep(start, [offset.type(k)]), v.as_pointer()) for k, v in pieces]
 
-    def scaling(accumulate: bool) -> Any:
-        def generate(context: Any, builder: Any, call: Any, values: Any) -> None:
+    def scaling(accumulate: bool) -> Callable:
+        def generate(context: BaseContext, builder: ir.IRBuilder, call: Signature, values: Sequence[ir.Value]) -> None:
             y, i, a, x, j = values
             targets = addresses(context, builder, call.args[0], y, i)
             sources = addresses(context, builder, call.args[3], x, j)
@@ -78,19 +82,19 @@ def lanes(width: int) -> Lanes:
 
         return intrinsic(lambda _, y, i, a, x, j: (types.void(y, types.intp, types.float64, x, types.intp), generate))
 
-    def generate_dot(context: Any, builder: Any, call: Any, values: Any) -> Any:
+    def generate_dot(
+        context: BaseContext, builder: ir.IRBuilder, call: Signature, values: Sequence[ir.Value]
+    ) -> ir.Value:
         left = addresses(context, builder, call.args[0], *values[:2])
         right = addresses(context, builder, call.args[2], *values[2:])
-        sums: dict[Any, Any] = {}
+        sums: dict[ir.Type, ir.Value] = {}
         for (_, vector), a, b in zip(pieces, left, right, strict=True):
             term = builder.fmul(builder.load(a, align=8), builder.load(b, align=8), flags=_FLAGS)
             sums[vector] = builder.fadd(sums[vector], term, flags=_FLAGS) if vector in sums else term
         total = _DOUBLE(-0.0)
         for vector, value in sums.items():
-            kind, name = (
-                ir.FunctionType(_DOUBLE, [_DOUBLE, vector]),
-                f"llvm.vector.reduce.fadd.v{vector.count}f64",
-            )
+            kind = ir.FunctionType(_DOUBLE, [_DOUBLE, vector])
+            name = f"llvm.vector.reduce.fadd.v{vector.count}f64"
             reduce = cgutils.get_or_insert_function(builder.module, kind, name)
             total = builder.call(reduce, [total, value], fastmath=_FLAGS)
         return total
@@ -102,17 +106,20 @@ def lanes(width: int) -> Lanes:
 class Matrix(NamedTuple):
     """The operations on a matrix ``M``, ``(rows, w)``, which is a stretch of `A` from `i`. `w` is `padded`."""
 
-    add_outer: Any
+    add_outer: Callable
     """``add_outer(A, i, a, x, j, y, k)`` adds ``a * outer(y[k:k+rows], x[j:j+w])`` to ``M``."""
-    add_product: Any
+    add_product: Callable
     """``add_product(A, i, a, x, j, y, k)`` adds ``a * M @ x[j:j+w]`` to ``y[k:k+rows]``."""
 
 
 class _Operands:
     """Emits the steps that the operations of `Matrix` share. ``a * x`` stays in registers throughout."""
 
-    def __init__(self, context: Any, builder: Any, call: Any, values: Any, width: int) -> None:
-        self.builder, self.width, self.vector = builder, width, ir.VectorType(_DOUBLE, min(width, 8))
+    def __init__(
+        self, context: BaseContext, builder: ir.IRBuilder, call: Signature, values: Sequence[ir.Value], width: int
+    ) -> None:
+        self.builder, self.width = builder, width
+        self.vector = ir.VectorType(_DOUBLE, min(width, 8))
         self.M, x, self.y = (
             builder.gep(context.make_array(call.args[k])(context, builder, values[k]).data, [values[k + 1]])
             for k in (0, 3, 5)
@@ -120,21 +127,21 @@ class _Operands:
         scale = _broadcast(builder, self.vector, values[2])
         self.x = [builder.fmul(scale, builder.load(piece, align=8), flags=_FLAGS) for piece in self._vectors(x)]
 
-    def row(self, row: Any) -> Iterable[tuple[Any, Any]]:
+    def row(self, row: ir.Value) -> Iterable[tuple[ir.Value, ir.Value]]:
         """Pair the address of each vector of a row of ``M`` with the vector of ``a * x`` that it meets."""
         start = self.builder.gep(self.M, [self.builder.mul(row, _INDEX(self.width))])
         return zip(self._vectors(start), self.x, strict=True)
 
-    def plus(self, first: Any, second: Any) -> Any:
+    def plus(self, first: ir.Value, second: ir.Value) -> ir.Value:
         return self.builder.fadd(first, second, flags=_FLAGS)
 
-    def increase(self, address: Any, value: Any) -> None:
+    def increase(self, address: ir.Value, value: ir.Value) -> None:
         self.builder.store(self.plus(self.builder.load(address, align=8), value), address, align=8)
 
-    def pick(self, first: Any, second: Any, chosen: range) -> Any:
+    def pick(self, first: ir.Value, second: ir.Value, chosen: range) -> ir.Value:
         return self.builder.shuffle_vector(first, second, ir.VectorType(ir.IntType(32), len(chosen))(list(chosen)))
 
-    def _vectors(self, start: Any) -> list[Any]:
+    def _vectors(self, start: ir.Value) -> list[ir.Value]:
         pointers = (self.builder.gep(start, [_INDEX(k)]) for k in range(0, self.width, self.vector.count))
         return [self.builder.bitcast(pointer, self.vector.as_pointer()) for pointer in pointers]
 
@@ -144,21 +151,21 @@ def matrix(rows: int, width: int) -> Matrix:
     """Return the operations for one shape."""
     size = min(width, 8)
 
-    def add_outer(context: Any, builder: Any, call: Any, values: Any) -> None:
+    def add_outer(context: BaseContext, builder: ir.IRBuilder, call: Signature, values: Sequence[ir.Value]) -> None:
         own = _Operands(context, builder, call, values, width)
         with cgutils.for_range(builder, _INDEX(rows)) as loop:
             weight = _broadcast(builder, own.vector, builder.load(builder.gep(own.y, [loop.index])))
             for address, factor in own.row(loop.index):
                 own.increase(address, builder.fmul(weight, factor, flags=_FLAGS))
 
-    def add_product(context: Any, builder: Any, call: Any, values: Any) -> None:
+    def add_product(context: BaseContext, builder: ir.IRBuilder, call: Signature, values: Sequence[ir.Value]) -> None:
         own = _Operands(context, builder, call, values, width)
 
-        def partial_sums(row: Any) -> Any:
+        def partial_sums(row: ir.Value) -> ir.Value:
             terms = [builder.fmul(builder.load(address, align=8), x, flags=_FLAGS) for address, x in own.row(row)]
             return functools.reduce(own.plus, terms)
 
-        def add_rows(first: Any, count: int) -> None:
+        def add_rows(first: ir.Value, count: int) -> None:
             """Sum `count` rows side by side: add neighbouring lanes, and join two vectors into one."""
             sums = [partial_sums(builder.add(first, _INDEX(k))) if k < count else own.vector(None) for k in range(size)]
             even, odd = range(0, 2 * size, 2), range(1, 2 * size, 2)
@@ -174,7 +181,7 @@ def matrix(rows: int, width: int) -> Matrix:
         if rows % size:
             add_rows(_INDEX(rows - rows % size), rows % size)
 
-    def typed(generate: Any) -> Any:
+    def typed(generate: Callable) -> Callable:
         index, number = types.intp, types.float64
         return intrinsic(lambda _, A, i, a, x, j, y, k: (types.void(A, index, number, x, index, y, index), generate))
 
@@ -182,7 +189,7 @@ def matrix(rows: int, width: int) -> Matrix:
 
 
 @functools.cache
-def gram(width: int) -> Any:
+def gram(width: int) -> Callable:
     """Return ``add(G, X, Y, count)``, which adds ``Xᵀ Y`` to the upper triangle of `G`, ``(width, width)``.
 
     `X` and `Y` have `count` rows of a `padded` width. Tiles of `G` stay in registers while the rows pass.
@@ -190,11 +197,11 @@ def gram(width: int) -> Any:
     size = min(width, 8)
     vector = ir.VectorType(_DOUBLE, size)
 
-    def generate(context: Any, builder: Any, call: Any, values: Any) -> None:
+    def generate(context: BaseContext, builder: ir.IRBuilder, call: Signature, values: Sequence[ir.Value]) -> None:
         G, X, Y = (context.make_array(call.args[k])(context, builder, values[k]).data for k in range(3))
         sums = [cgutils.alloca_once(builder, vector) for _ in range(size)]
 
-        def entry(array: Any, row: Any, column: Any, kind: Any = vector) -> Any:
+        def entry(array: ir.Value, row: ir.Value, column: ir.Value, kind: ir.Type = vector) -> ir.Value:
             offset = builder.add(builder.mul(row, _INDEX(width)), column)
             return builder.bitcast(builder.gep(array, [offset]), kind.as_pointer())
 

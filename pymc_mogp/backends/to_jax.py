@@ -1,7 +1,6 @@
 """`RoutineOp` on the JAX back end, with the gradient that ``jax.grad`` needs."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +14,7 @@ from pymc_mogp.backends.evaluate import current_value
 from pymc_mogp.backends.ops import ReverseOp, RoutineOp, VJPOp
 
 
-def _shapes(op: RoutineOp, node: Apply | None, arrays: Sequence[Any]) -> list[tuple]:
+def _shapes(op: RoutineOp, node: Apply | None, arrays: Sequence[jax.Array]) -> list[tuple]:
     """Return the outputs' shapes. JAX fixes those that depend on the data's values when it traces."""
     shapes = [result.lengths([a.shape for a in arrays]) for result in op.results]
     if node is None or not any(None in shape for shape in shapes):
@@ -25,10 +24,10 @@ def _shapes(op: RoutineOp, node: Apply | None, arrays: Sequence[Any]) -> list[tu
     return [np.shape(value) for value in op.routine(*values)]
 
 
-def _call(op: RoutineOp, node: Apply | None, arrays: Sequence[Any]) -> list[Any]:
+def _call(op: RoutineOp, node: Apply | None, arrays: Sequence[jax.Array]) -> list[jax.Array]:
     kinds = [jax.ShapeDtypeStruct(s, r.dtype) for s, r in zip(_shapes(op, node, arrays), op.results, strict=True)]
 
-    def run(*inputs: Any) -> list[np.ndarray]:
+    def run(*inputs: jax.Array) -> list[np.ndarray]:
         # A routine without a gradient may keep its data, and JAX reuses its buffers.
         read = [np.asarray(x) if op.differentiable else np.asarray(x).copy() for x in inputs]
         values = list(map(np.asarray, op.routine(*read)))
@@ -36,7 +35,7 @@ def _call(op: RoutineOp, node: Apply | None, arrays: Sequence[Any]) -> list[Any]
             raise ValueError("The layout of the data changed after JAX compiled this function: compile it again.")
         return values
 
-    def write(_: Any, buffers: Sequence[Any], *inputs: Any) -> None:
+    def write(_: object, buffers: Sequence[jax.Array], *inputs: jax.Array) -> None:
         for buffer, value in zip(buffers, run(*inputs), strict=True):
             np.asarray(buffer)[...] = value
 
@@ -49,13 +48,13 @@ def _call(op: RoutineOp, node: Apply | None, arrays: Sequence[Any]) -> list[Any]
 
 
 @jax_funcify.register(RoutineOp)
-def _funcify(op: RoutineOp, node: Apply, **_: Any) -> Callable:
-    def forward(parameters: Sequence[Any], data: Sequence[Any]) -> tuple[list[Any], Any]:
+def _funcify(op: RoutineOp, node: Apply, **_: object) -> Callable:
+    def forward(parameters: Sequence[jax.Array], data: Sequence[jax.Array]) -> tuple[list[jax.Array], tuple]:
         inputs = custom_vjp_primal_tree_values([*parameters, *data])
         outputs = _call(op, node, inputs)
         return outputs, (inputs, outputs)
 
-    def backward(saved: Any, cotangents: Sequence[Any]) -> tuple[list[Any], None]:
+    def backward(saved: tuple, cotangents: Sequence[jax.Array]) -> tuple[list[jax.Array], None]:
         inputs, outputs = saved
         if isinstance(op, ReverseOp) or not all(isinstance(part, SymbolicZero) for part in cotangents[1:]):
             raise NotImplementedError("The solvers have first derivatives only.")
@@ -66,7 +65,7 @@ def _funcify(op: RoutineOp, node: Apply, **_: Any) -> Callable:
     differentiable = jax.custom_vjp(lambda parameters, data: _call(op, node, [*parameters, *data]))
     differentiable.defvjp(forward, backward, symbolic_zeros=True)
 
-    def call(*inputs: Any) -> Any:
+    def call(*inputs: jax.Array) -> jax.Array:
         arrays = [jnp.asarray(a, x.dtype) for a, x in zip(inputs, node.inputs, strict=True)]
         outputs = differentiable(arrays[: op.differentiable], arrays[op.differentiable :])
         return outputs if len(outputs) > 1 else outputs[0]

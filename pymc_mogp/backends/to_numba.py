@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Callable
-from typing import Any
 from weakref import WeakValueDictionary
 
 import numba
@@ -11,7 +10,7 @@ from pytensor.graph import Apply
 from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_and_cache_key
 
 from pymc_mogp.backends.cache import fingerprint
-from pymc_mogp.backends.interpret import fill_masks
+from pymc_mogp.backends.interpret import Tensor, fill_masks
 from pymc_mogp.backends.ops import Routine, RoutineOp
 from pymc_mogp.backends.routine import NumbaRoutine
 
@@ -21,7 +20,7 @@ _ROUTINES: WeakValueDictionary[int, Routine] = WeakValueDictionary()
 
 
 @register_funcify_and_cache_key(RoutineOp)
-def _funcify(op: RoutineOp, node: Apply, **_: Any) -> tuple[Callable, str]:
+def _funcify(op: RoutineOp, node: Apply, **_: object) -> tuple[Callable, str]:
     fill_masks(node.inputs)
     arguments = tuple((np.dtype(x.dtype), x.ndim) for x in node.inputs)
     call, key = op.routine.caller(arguments) if isinstance(op.routine, NumbaRoutine) else _in_object_mode(op)
@@ -30,7 +29,7 @@ def _funcify(op: RoutineOp, node: Apply, **_: Any) -> tuple[Callable, str]:
         return call, key
 
     @numba_njit
-    def only_output(*arrays: Any) -> Any:
+    def only_output(*arrays: Tensor) -> Tensor:
         return call(*arrays)[0]
 
     return only_output, key
@@ -48,7 +47,7 @@ def _in_object_mode(op: RoutineOp) -> tuple[Callable, str]:
     returned = numba.types.Tuple(kinds)
 
     @numba_njit
-    def call(*arrays: Any) -> Any:
+    def call(*arrays: Tensor) -> Tensor:
         with numba.objmode(results=returned):
             results = _run(place, arrays)
         return results

@@ -1,13 +1,13 @@
 """A model's covariance as an ordinary `pm.gp` kernel on stacked inputs."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
 from pymc.gp import cov
 from pytensor.graph import Variable
 
+from pymc_mogp.backends.interpret import Tensor
 from pymc_mogp.cov.factors import subkernels
 from pymc_mogp.cov.stacked import Stacked, checked_index
 from pymc_mogp.cov.structure import Group, covariance, group_terms, variance
@@ -41,7 +41,7 @@ class Coregionalized(Composite):
             return cls(cov_func.components, outputs, cov_func.index_column, cov_func.columns.stated)
         return cls(list(map(Component, summands(cov_func))), outputs, _index_column(cov_func))
 
-    def full(self, X: Any, Xs: Any = None) -> Variable:
+    def full(self, X: Tensor, Xs: Tensor = None) -> Variable:
         """Return the covariance of every row of `X` with every row of `Xs`, ``(N, M)``."""
         rows, valid, smooth, white = self._read(X)
         if Xs is None:
@@ -49,12 +49,12 @@ class Coregionalized(Composite):
         others, others_valid, _, _ = self._read(Xs)
         return covariance(smooth, rows, others) * valid[:, None] * others_valid
 
-    def diag(self, X: Any) -> Variable:
+    def diag(self, X: Tensor) -> Variable:
         """Return the variance of each row, ``(N,)``."""
         rows, valid, smooth, white = self._read(X)
         return variance([*smooth, *white], rows) * valid
 
-    def _read(self, X: Any) -> tuple[Variable, Variable, list[Group], list[Group]]:
+    def _read(self, X: Tensor) -> tuple[Variable, Variable, list[Group], list[Group]]:
         """Return the rows, 1 or NaN for each row's index, and the smooth and the white groups."""
         tensor = as_float(X)
         width = tensor.type.shape[-1] or self.input_dim

@@ -1,4 +1,7 @@
-"""A function and its partial derivatives as the outputs of one GP."""
+"""A function and its partial derivatives as the outputs of one GP.
+
+See Rasmussen and Williams (2006), section 9.4.
+"""
 
 import itertools
 from collections.abc import Callable, Sequence
@@ -13,12 +16,14 @@ from pymc.gp import cov
 from pytensor.tensor import TensorVariable
 
 from pymc_mogp.cov.matern import matern, matern_coefficients
-from pymc_mogp.cov.stacked import Stacked
+from pymc_mogp.cov.stacked import Kernel, Stacked
 from pymc_mogp.cov.traits import traits
 from pymc_mogp.data.arrays import as_float
 
 Order = tuple[int, ...]
-Partial = Callable[[Order], Any]  # a kernel's derivative in the lag, by order; the number 0 where it vanishes
+Partial = Callable[
+    [Order], TensorVariable | int
+]  # a kernel's derivative in the lag, by order; the number 0 where it vanishes
 
 COINCIDENT = 1e-40  # squared distances below this take the limit at zero, before negative powers overflow
 
@@ -34,6 +39,10 @@ class Derivatives(Stacked):
     orders : sequence
         For each output, how often it differentiates along each column: ``[(0, 0), (1, 0), (0, 2)]`` is
         ``f``, ``∂f/∂x₀`` and ``∂²f/∂x₁²``. With one column, plain integers will do.
+
+    Examples
+    --------
+    >>> gp = MultiOutputGP(cov.Derivatives(pm.gp.cov.Matern52(1, 1.0), [0, 1]), ["position", "velocity"])
     """
 
     def __init__(self, kernel: cov.Covariance, orders: Sequence[int | Sequence[int]]):
@@ -75,7 +84,7 @@ def read_orders(orders: Sequence[Any]) -> list[Order]:
     return [tuple(map(int, row)) for row in rows]
 
 
-def check_kernel(kernel: Any, orders: list[Order]) -> None:
+def check_kernel(kernel: Kernel, orders: list[Order]) -> None:
     """Raise unless `kernel` is understood, and smooth enough for `orders`."""
     kind, degree, columns = type(kernel), traits(kernel).degree, len(orders[0])
     if kind in (cov.Add, cov.Prod):
@@ -103,7 +112,7 @@ def check_kernel(kernel: Any, orders: list[Order]) -> None:
         )
 
 
-def differentiate(kernel: Any, lags: list[TensorVariable]) -> Partial:
+def differentiate(kernel: Kernel, lags: list[TensorVariable]) -> Partial:
     if type(kernel) in (cov.Add, cov.Prod):
         parts = [differentiate(factor, lags) for factor in kernel._factor_list]
         if type(kernel) is cov.Prod:
@@ -119,7 +128,7 @@ def leibniz(first: Partial, second: Partial) -> Partial:
     """The product rule."""
 
     @cache
-    def partial(order: Order) -> Any:
+    def partial(order: Order) -> TensorVariable | int:
         terms = []
         for taken in itertools.product(*(range(n + 1) for n in order)):
             right = second(tuple(n - k for n, k in zip(order, taken, strict=True)))
@@ -151,7 +160,7 @@ def stationary(kernel: cov.Stationary, lags: list[TensorVariable]) -> Partial:
         return pt.switch(coincident, limit, matern(distance, degree, n))
 
     @cache
-    def partial(order: Order) -> Any:
+    def partial(order: Order) -> TensorVariable | int:
         counts = [order[column] for column in active]
         if sum(counts) < sum(order):
             return 0

@@ -4,7 +4,6 @@ import copy
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
@@ -12,17 +11,18 @@ from pymc.gp import cov
 from pytensor.graph import Variable
 
 from pymc_mogp.backends.evaluate import shape_of
-from pymc_mogp.cov.stacked import Stacked
+from pymc_mogp.backends.interpret import TensorLike
+from pymc_mogp.cov.stacked import Kernel, Stacked
 from pymc_mogp.cov.traits import TRAITS, traits
 from pymc_mogp.data.arrays import as_float
 
 
-def inherits(kernel: Any, base: type, *methods: str) -> bool:
+def inherits(kernel: Kernel, base: type, *methods: str) -> bool:
     """Say whether `kernel` is a `base` that leaves `methods` as they are."""
     return isinstance(kernel, base) and all(getattr(type(kernel), m) is getattr(base, m) for m in methods)
 
 
-def subkernels(kernel: Any) -> Iterator[cov.BaseCovariance]:
+def subkernels(kernel: Kernel) -> Iterator[cov.BaseCovariance]:
     """Yield `kernel` and every kernel inside it."""
     if isinstance(kernel, cov.BaseCovariance):
         yield kernel
@@ -31,11 +31,11 @@ def subkernels(kernel: Any) -> Iterator[cov.BaseCovariance]:
                 yield from subkernels(part)
 
 
-def _square_distance(ls: Any, X: Variable, Xs: Variable | None = None) -> Variable:
+def _square_distance(ls: TensorLike, X: Variable, Xs: Variable | None = None) -> Variable:
     return pt.square((X[:, None] - (X if Xs is None else Xs)[None]) / ls).sum(axis=-1)
 
 
-def _precise(kernel: Any) -> Any:
+def _precise(kernel: Kernel) -> Kernel:
     """Return a copy of a tree of kernels in which distances are subtracted before they are squared.
 
     PyMC expands the square, which leaves no digits on inputs far from zero.
@@ -51,7 +51,7 @@ def _precise(kernel: Any) -> Any:
     return kernel
 
 
-def _is_stationary(kernel: Any) -> bool:
+def _is_stationary(kernel: Kernel) -> bool:
     if type(kernel) is cov.Exponentiated:
         return _is_stationary(kernel.kernel)
     return type(kernel) in TRAITS or inherits(
@@ -59,7 +59,7 @@ def _is_stationary(kernel: Any) -> bool:
     )
 
 
-def _each(value: Any, count: int, kernel: Any, name: str) -> list[Variable]:
+def _each(value: TensorLike, count: int, kernel: Kernel, name: str) -> list[Variable]:
     """Return one scalar for each of `count` columns."""
     tensor = as_float(value)
     if all(length == 1 for length in shape_of(tensor)):
@@ -74,7 +74,7 @@ def length_scales(kernel: cov.Stationary) -> list[Variable]:
     return _each(kernel.ls, kernel.n_dims, kernel, "ls")
 
 
-def _from_lags(kernel: Any, lags: list[Variable]) -> Variable:
+def _from_lags(kernel: Kernel, lags: list[Variable]) -> Variable:
     """PyMC's own formula, on distances that are subtracted before they are scaled."""
     if type(kernel) is cov.Exponentiated:
         return _from_lags(kernel.kernel, lags) ** kernel.power
@@ -99,7 +99,7 @@ def _from_lags(kernel: Any, lags: list[Variable]) -> Variable:
 class Factor:
     """A kernel whose k-th declared column is column ``places[k]`` of a row, of which `index` is the last."""
 
-    kernel: Any
+    kernel: Kernel
     places: tuple[int, ...]
     index: int
 

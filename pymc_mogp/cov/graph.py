@@ -12,7 +12,8 @@ from scipy import sparse
 from scipy.sparse.csgraph import laplacian
 
 from pymc_mogp.cov.stacked import checked_index, require
-from pymc_mogp.data.arrays import as_float
+from pymc_mogp.data.arrays import as_float, as_numbers
+from pymc_mogp.data.labels import by_name
 
 
 class Graph(Coregion):
@@ -35,12 +36,16 @@ class Graph(Coregion):
         Columns of the stacked inputs, the index included.
     active_dims : sequence of int, optional
         The index column; the last by default.
+
+    Examples
+    --------
+    >>> gp = ICM(pm.gp.cov.Matern32(1, 1.0), 3, B=cov.Graph([[0, 1, 0], [1, 0, 1], [0, 1, 0]], nu=1.5, ls=2.0))
     """
 
     def __init__(self, adjacency: Any, nu: Any, ls: Any, input_dim: int = 2, active_dims: Sequence[int] | None = None):
         self.nodes = tuple(adjacency.index) if isinstance(adjacency, pd.DataFrame) else None
         if self.nodes and set(self.nodes) == set(adjacency.columns):
-            adjacency = adjacency[list(self.nodes)]
+            adjacency = by_name(adjacency, {1: self.nodes}, "adjacency")
         eigenvalues, eigenvectors = np.linalg.eigh(laplacian(read_adjacency(adjacency)))
         # One zero per connected part; rounding there would be magnified by a long length scale.
         eigenvalues[eigenvalues < len(eigenvalues) * np.finfo(float).eps * eigenvalues[-1]] = 0.0
@@ -65,7 +70,7 @@ class Graph(Coregion):
 
 
 def read_adjacency(adjacency: Any) -> np.ndarray:
-    weights = np.asarray(adjacency.toarray() if sparse.issparse(adjacency) else adjacency, dtype=float)
+    weights = as_numbers(adjacency.toarray() if sparse.issparse(adjacency) else adjacency, "adjacency")
     if weights.ndim != 2 or weights.shape[0] != weights.shape[1] or not weights.size:
         raise ValueError(f"`adjacency` must be a square matrix, not of shape {weights.shape}.")
     require(weights, lambda w: np.isfinite(w) & (w >= 0), "`adjacency` must be finite and non-negative")

@@ -15,7 +15,8 @@ from pymc.gp import cov
 from pytensor.graph import Variable
 from scipy import sparse
 
-from pymc_mogp.backends.evaluate import TensorLike, current_value, is_constant, known_value, shape_of
+from pymc_mogp.backends.evaluate import current_value, is_constant, known_value, shape_of
+from pymc_mogp.backends.interpret import TensorLike
 from pymc_mogp.cov.factors import Factor
 from pymc_mogp.cov.terms import Term
 from pymc_mogp.data.arrays import as_float
@@ -72,7 +73,8 @@ def _first_degree_factors(term: Term) -> list[Factor] | None:
     degrees = [_degree(factor) for factor in term.factors]
     if term.white or None in degrees or (term.factors and term.delays is not None) or not _may_be_variance(term.scale):
         return None
-    columns, total = len({column for factor in term.factors for column in factor.active}), sum(filter(None, degrees))
+    columns = len({column for factor in term.factors for column in factor.active})
+    total = sum(filter(None, degrees))
     if comb(columns + total, total) > MOST_COEFFICIENTS:
         return None
     return [factor for factor, degree in zip(term.factors, degrees, strict=True) for _ in range(degree or 0)]

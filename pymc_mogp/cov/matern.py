@@ -1,12 +1,12 @@
 """The Matérn 7/2 and 9/2 kernels, and the half-integer Matérn formula with its derivatives."""
 
 from math import factorial, gamma, pi, sqrt
-from typing import Any
 
 import pytensor.tensor as pt
 from pymc.gp.cov import Stationary
 from pytensor.tensor import TensorVariable
 
+from pymc_mogp.backends.interpret import Tensor
 from pymc_mogp.data.arrays import as_float
 
 
@@ -36,16 +36,16 @@ class HalfIntegerMatern(Stationary):
 
     degree: int
 
-    def square_dist(self, X: Any, Xs: Any) -> TensorVariable:
+    def square_dist(self, X: Tensor, Xs: Tensor) -> TensorVariable:
         # Subtract, then scale: the expanded square loses everything at Unix timestamps.
         lags = as_float(X)[:, None, :] - as_float(X if Xs is None else Xs)[None, :, :]
         return pt.sum((lags / self.ls) ** 2, axis=-1)
 
-    def full_from_distance(self, dist: Any, squared: bool = False) -> TensorVariable:
+    def full_from_distance(self, dist: Tensor, squared: bool = False) -> TensorVariable:
         r = self._sqrt(as_float(dist)) if squared else as_float(dist)
         return matern(sqrt(2 * self.degree + 1) * r, self.degree)
 
-    def power_spectral_density(self, omega: Any) -> TensorVariable:
+    def power_spectral_density(self, omega: Tensor) -> TensorVariable:
         """Spectral density at angular frequencies `omega`, ``(m, d)``, as `pm.gp.HSGP` needs it."""
         nu, half = self.degree + 0.5, self.n_dims / 2
         ls = pt.ones(self.n_dims) * self.ls
@@ -57,6 +57,10 @@ class Matern72(HalfIntegerMatern):
     r"""The Matérn 7/2 kernel, three times differentiable. Arguments as for `pm.gp.cov.Matern52`.
 
     .. math:: k = (1 + z + 2z^2/5 + z^3/15)\, e^{-z}, \qquad z = \sqrt 7\, |x - x'| / \ell
+
+    Examples
+    --------
+    >>> kernel = cov.Matern72(1, ls=2.0)
     """
 
     degree = 3
@@ -66,6 +70,10 @@ class Matern92(HalfIntegerMatern):
     r"""The Matérn 9/2 kernel, four times differentiable. Arguments as for `pm.gp.cov.Matern52`.
 
     .. math:: k = (1 + z + 3z^2/7 + 2z^3/21 + z^4/105)\, e^{-z}, \qquad z = 3 |x - x'| / \ell
+
+    Examples
+    --------
+    >>> kernel = cov.Matern92(1, ls=2.0)
     """
 
     degree = 4

@@ -9,6 +9,8 @@ import scipy
 from numpy.typing import ArrayLike
 
 from pymc_mogp.cov.stacked import checked_index
+from pymc_mogp.data.arrays import as_numbers
+from pymc_mogp.data.labels import as_pandas
 
 OVERSAMPLING = 4
 LINES_PER_BAND = 8
@@ -20,7 +22,7 @@ Series = list[tuple[np.ndarray, np.ndarray]]
 
 def split_outputs(X: ArrayLike, y: ArrayLike) -> Series:
     """Each output's observed times and values."""
-    X, y = np.asarray(X, dtype=float), np.asarray(y, dtype=float)
+    X, y = as_numbers(as_pandas(X), "X"), as_numbers(as_pandas(y), "y")
     if X.ndim == 0 or y.ndim not in (1, 2) or len(X) != len(y) or not len(X):
         raise ValueError(f"`X` and `y` need the same number of rows, but have shapes {X.shape} and {y.shape}.")
     if not np.isfinite(X).all() or np.isinf(y).any():

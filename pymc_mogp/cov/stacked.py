@@ -1,7 +1,6 @@
 """What the multi-output kernels share: checked stacked inputs, and one formula for every layout."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
@@ -10,17 +9,21 @@ from pytensor.graph.basic import Constant
 from pytensor.raise_op import Assert
 from pytensor.tensor import TensorVariable
 
+from pymc_mogp.backends.interpret import Tensor
 from pymc_mogp.data.arrays import as_float
 
+type Kernel = Covariance
+"""A `pm.gp.cov` kernel, or a number or tensor among the parts of a sum or a product."""
 
-def require(value: Any, test: Callable[[np.ndarray], np.ndarray], rule: str) -> None:
+
+def require(value: Tensor, test: Callable[[np.ndarray], np.ndarray], rule: str) -> None:
     """Raise if `value` is a constant with an entry that fails `test`."""
     tensor = pt.as_tensor_variable(value)
     if isinstance(tensor, Constant) and not (passed := np.ravel(test(tensor.data))).all():
         raise ValueError(f"{rule}, but holds {np.ravel(tensor.data)[~passed][0]:g}.")
 
 
-def checked_index(X: Any, column: int, num_outputs: int) -> TensorVariable:
+def checked_index(X: Tensor, column: int, num_outputs: int) -> TensorVariable:
     """The index column of `X`, ``(N,)``, as floats.
 
     A value that names no output raises: at once for an array, and on evaluation for a tensor. JAX drops
@@ -66,17 +69,17 @@ class Stacked(Covariance):
         """Covariance at ``x − x′`` (one tensor a column) of outputs ``i, j``, with ``pair = i p + j``."""
         raise NotImplementedError
 
-    def full(self, X: Any, Xs: Any = None) -> TensorVariable:
+    def full(self, X: Tensor, Xs: Tensor = None) -> TensorVariable:
         """Covariance of every row of `X` with every row of `Xs`, ``(N, M)``."""
         left = self._columns(X)
         right = left if Xs is None else self._columns(Xs)
         return self._evaluate([c[:, None] for c in left], [c[None, :] for c in right])
 
-    def pairs(self, Xa: Any, Xb: Any) -> TensorVariable:
+    def pairs(self, Xa: Tensor, Xb: Tensor) -> TensorVariable:
         """Covariance of each row of `Xa` with the same row of `Xb`, ``(L,)``."""
         return self._evaluate(self._columns(Xa), self._columns(Xb))
 
-    def diag(self, X: Any) -> TensorVariable:
+    def diag(self, X: Tensor) -> TensorVariable:
         """Variance of each row, ``(N,)``."""
         return self.pairs(X, X)
 
@@ -86,7 +89,7 @@ class Stacked(Covariance):
         bad = pt.isnan(pair)
         return self.between(lags, pt.switch(bad, 0, pair).astype("int64")) * pt.switch(bad, np.nan, 1.0)
 
-    def _columns(self, X: Any) -> list[TensorVariable]:
+    def _columns(self, X: Tensor) -> list[TensorVariable]:
         """The active input columns, then the index; each ``(N,)``."""
         tensor = as_float(X)
         if tensor.ndim != 2 or tensor.type.shape[1] not in (None, self.input_dim):

@@ -191,7 +191,8 @@ class GPStructure:
     def noise_is_singular(self) -> bool:
         """Whether the noise has no inverse for the data as they are now, whatever its parameters."""
         if self._singular is None or self._noise_is_data:
-            rng, free = np.random.default_rng(0), [x for x in roots([self.noise]) if current_value(x) is None]
+            rng = np.random.default_rng(0)
+            free = [x for x in roots([self.noise]) if current_value(x) is None]
             values = [np.asarray(rng.uniform(0.2, 0.8, shape_of(x)), x.dtype) for x in free]  # any value tells
             self._singular = is_singular(Interpreted(free, self.noise)(*values), 1e-12 if free else 1e-6)
         return self._singular

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 import pytensor.tensor as pt
@@ -12,9 +12,10 @@ from pymc.gp import cov
 from pytensor.graph import Variable
 
 from pymc_mogp.backends.evaluate import shape_of
+from pymc_mogp.backends.interpret import TensorLike
 from pymc_mogp.cov.factors import Factor, inherits
 from pymc_mogp.cov.matrices import checked_covariance
-from pymc_mogp.cov.stacked import Stacked
+from pymc_mogp.cov.stacked import Kernel, Stacked
 from pymc_mogp.data.arrays import as_float
 from pymc_mogp.data.format import InputFormat
 from pymc_mogp.data.scales import DefaultPriors
@@ -63,7 +64,7 @@ class Term:
         return Term(self.scale * other.scale, B, self.factors + other.factors, self.white or other.white, delays)
 
 
-def summands(kernel: Any) -> list[Any]:
+def summands(kernel: Kernel) -> list[Kernel]:
     """Return the parts of a sum of kernels, or the kernel alone."""
     return list(kernel._factor_list) if type(kernel) is cov.Add else [kernel]
 
@@ -78,7 +79,7 @@ class KernelReader:
         """Return the terms of a model, each marked with its component."""
         return [replace(t, component=q) for q, part in enumerate(components) for t in self._component(part)]
 
-    def kernel(self, kernel: Any) -> list[Term]:
+    def kernel(self, kernel: Kernel) -> list[Term]:
         """Return the terms of a kernel declared over the inputs, or over the stacked columns."""
         d = self.form.columns
         declared = getattr(kernel, "input_dim", d + self.form.indexed)
@@ -89,7 +90,7 @@ class KernelReader:
             )
         return self._expand(kernel, tuple(range(d) if declared == d else self.form.order))
 
-    def of_inputs(self, kernel: Any) -> list[Term]:
+    def of_inputs(self, kernel: Kernel) -> list[Term]:
         """Return the terms of a kernel that may not read the output index."""
         terms = self.kernel(kernel)
         joint = [factor.kernel for term in terms for factor in term.factors if factor.joint]
@@ -106,7 +107,7 @@ class KernelReader:
         B = component.mixing.matrix(self.priors)
         return [replace(term, B=B, delays=component.delays) for term in terms]
 
-    def _expand(self, kernel: Any, places: tuple[int, ...]) -> list[Term]:
+    def _expand(self, kernel: Kernel, places: tuple[int, ...]) -> list[Term]:
         one, kind = as_float(1.0), type(kernel)
         if kind is cov.Add:
             return [term for part in kernel._factor_list for term in self._expand(part, places)]
@@ -142,7 +143,7 @@ class KernelReader:
                 raise ValueError(f"{name} has {kernel.num_outputs} outputs, the model {self.form.outputs}.")
 
 
-def reads_index(kernel: Any, form: InputFormat) -> ValueError:
+def reads_index(kernel: Kernel, form: InputFormat) -> ValueError:
     """Return the error for a kernel that would treat the output index as a coordinate."""
     name, d, index = type(kernel).__name__, form.columns, form.order.index(form.columns)
     if isinstance(kernel, cov.Combination | cov.Coregion | Stacked | Composite):
@@ -153,7 +154,7 @@ def reads_index(kernel: Any, form: InputFormat) -> ValueError:
     )
 
 
-def _scalar(value: Any, name: str) -> Variable:
+def _scalar(value: TensorLike, name: str) -> Variable:
     tensor = as_float(value)
     if tensor.ndim:
         shape = shape_of(tensor)

@@ -72,6 +72,11 @@ def build_XY(
         The inputs, with the output index in the last column.
     Y : ndarray, (N, 1), or None
     index : ndarray of int, (N, 1)
+
+    Examples
+    --------
+    >>> build_XY([[0.0, 1.0], [0.5]])[0].tolist()
+    [[0.0, 0.0], [1.0, 0.0], [0.5, 1.0]]
     """
     inputs = _columns(Xs, "Xs")
     if len(widths := sorted({X.shape[1] for X in inputs if len(X)})) > 1:

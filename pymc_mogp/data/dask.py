@@ -11,9 +11,8 @@ import pandas as pd
 from pymc_mogp.data.arrays import as_numbers
 from pymc_mogp.data.format import DeclaredColumns, InputFormat
 from pymc_mogp.data.labels import as_pandas, is_count, names_of
-from pymc_mogp.data.moments import Moments
+from pymc_mogp.data.moments import Moments, Reduction, Summary
 from pymc_mogp.data.observations import Observations, by_label, read_observed
-from pymc_mogp.data.summary import Reduction, Summary
 
 if TYPE_CHECKING:
     from dask.array import Array
@@ -22,12 +21,12 @@ _NAMES = ("X", "y", "yerr")
 _SAMPLE = 4096
 
 
-def is_dask(value: Any) -> bool:
+def is_dask(value: object) -> bool:
     """Say whether `value` is a Dask collection, without importing Dask."""
     return type(value).__module__.startswith("dask")
 
 
-def is_summarised(*data: Any) -> bool:
+def is_summarised(*data: object) -> bool:
     """Say whether `data` hold a Dask collection or a `Summary`."""
     return any(isinstance(part, Summary) or is_dask(part) for part in data)
 

@@ -47,6 +47,16 @@ def match(names: Sequence | None, wanted: Sequence, what: str, known: str = "the
     raise ValueError(f"The {what}, {list(names)}, are not {known} {list(wanted)}.")
 
 
+def places(wanted: Any, known: Sequence, argument: str) -> list[int]:
+    """Return where each of `wanted`, one label or a list of different ones, stands in `known`. None stands for all."""
+    if wanted is None:
+        return list(range(len(known)))
+    found = find(list(wanted) if pd.api.types.is_list_like(wanted) else [wanted], known)
+    if not found or min(found) < 0 or len(set(found)) < len(found):
+        raise ValueError(f"`{argument}` must be among {list(known)}, once each, not {wanted!r}.")
+    return found
+
+
 def as_pandas(value: Any) -> Any:
     """Return any kind of table or labelled array as pandas holds it, and anything else as it is."""
     if isinstance(value, xr.DataArray) and value.ndim in (1, 2):

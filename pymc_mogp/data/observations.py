@@ -25,9 +25,8 @@ from pymc_mogp.backends.interpret import fill_masks
 from pymc_mogp.data.arrays import as_data
 from pymc_mogp.data.format import DeclaredColumns, InputFormat
 from pymc_mogp.data.labels import as_pandas, by_name, is_count, names_of, read_labels
-from pymc_mogp.data.moments import Moments
+from pymc_mogp.data.moments import Moments, Source
 from pymc_mogp.data.points import Points, arrange
-from pymc_mogp.data.summary import Source
 
 
 @dataclass(frozen=True, eq=False)

@@ -160,7 +160,8 @@ class Schema:
         if not len(frame):
             return np.empty((0, len(self.axes) + 2))
         row, place = np.nonzero(~np.isnan(values))
-        output, y = place if self.roles.by is None else self.output_index(frame), values[row, place]
+        output = place if self.roles.by is None else self.output_index(frame)
+        y = values[row, place]
         if self.log and (y <= 0).any():
             k = int((y <= 0).argmax())
             raise ValueError(
@@ -190,7 +191,8 @@ class Schema:
 
 def sample_rows(rows: np.ndarray, outputs: int) -> np.ndarray:
     """Return each output's rows with the lowest hashes. Samples of parts merge into the sample of the whole."""
-    hashes, each = pd.util.hash_pandas_object(pd.DataFrame(rows), index=False).to_numpy(), SAMPLE // outputs
+    hashes = pd.util.hash_pandas_object(pd.DataFrame(rows), index=False).to_numpy()
+    each = SAMPLE // outputs
     members = (np.flatnonzero(rows[:, -2] == j) for j in range(outputs))
     kept = [own if len(own) <= each else own[np.argpartition(hashes[own], each)[:each]] for own in members]
     return rows[np.concatenate(kept)]

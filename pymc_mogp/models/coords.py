@@ -1,7 +1,8 @@
-"""The outputs' coordinates in a model, and the order of arguments that lie over them."""
+"""What the library puts into a PyMC model: coordinates, and nothing at all if a call is refused."""
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -15,6 +16,27 @@ from pytensor.graph import Variable
 from pymc_mogp.backends.evaluate import current_value
 from pymc_mogp.cov import Graph
 from pymc_mogp.data.labels import as_pandas, by_name, is_count, match, names_of
+
+
+def _containers(model: pm.Model | None) -> Iterator[list | dict]:
+    """Yield the lists and dicts in which `model` and its parents keep their variables and coordinates."""
+    if model is not None:
+        yield from (value for value in vars(model).values() if isinstance(value, list | dict))
+        yield from _containers(model.parent)
+
+
+@contextmanager
+def unchanged_on_error(models: Iterable[pm.Model | None]) -> Iterator[None]:
+    """Take back whatever the block has added to `models`, if it raises."""
+    lengths = [(container, len(container)) for model in models for container in _containers(model)]
+    try:
+        yield
+    except BaseException:
+        for container, length in lengths:
+            while len(container) > length:
+                container.pop() if isinstance(container, list) else container.popitem()
+        raise
+
 
 _LABELLED: WeakKeyDictionary[pm.Model, Variable] = WeakKeyDictionary()
 """The length of the ``output`` coordinate that the library added to a model."""

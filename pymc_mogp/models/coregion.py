@@ -1,4 +1,7 @@
-"""The coregionalized models: sums of ``B[o, o′] · k(x, x′)``."""
+"""The coregionalized models: sums of ``B[o, o′] · k(x, x′)``.
+
+Álvarez, Rosasco and Lawrence (2012), "Kernels for vector-valued functions: a review", describe both.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -11,7 +14,7 @@ from pymc_mogp.cov.coregionalized import Coregionalized
 from pymc_mogp.cov.terms import Component, KernelReader, summands
 from pymc_mogp.data.arrays import as_float, per_output
 from pymc_mogp.data.format import InputFormat
-from pymc_mogp.data.labels import labels_for
+from pymc_mogp.data.labels import labels_for, places
 from pymc_mogp.models.coords import in_order
 from pymc_mogp.models.coupling import Coupling, Given, Share
 from pymc_mogp.models.gp import MultiOutputGP
@@ -54,13 +57,6 @@ def _entries(name: str, value: Any, count: int) -> list[Any]:
     return [value[q] for q in range(count)]
 
 
-def _chosen(only: Any, labels: tuple) -> np.ndarray:
-    wanted = labels if only is None else only if isinstance(only, list | tuple) else [only]
-    if not wanted or len(set(wanted)) < len(wanted) or not set(wanted) <= set(labels):
-        raise ValueError(f"`only` must name different outputs among {list(labels)}, not {only!r}.")
-    return np.array([labels.index(label) for label in wanted])
-
-
 def _components(
     kernels: Sequence[Any],
     labels: tuple,
@@ -71,7 +67,7 @@ def _components(
     name: str,
 ) -> list[Component]:
     """Pair the kernels with one ``B`` for `each`, or with one for all."""
-    chosen = _chosen(only, labels)
+    chosen = np.array(places(only, labels, "only"))
     given = {key: in_order(value, tuple(labels[j] for j in chosen), key) for key, value in given.items()}
     if each and len(kernels) > 1 and _is_flat(given["kappa"], len(kernels)):
         if len(chosen) == len(kernels):
@@ -110,6 +106,12 @@ class ICM(MultiOutputGP):
         The outputs that have this term; `B`, `W` and `kappa` then cover only those. Add it to another GP.
     name : str
         The prefix of the variables that the library adds.
+
+    Examples
+    --------
+    >>> with pm.Model():
+    ...     gp = ICM(pm.gp.cov.Matern32(1, pm.Gamma("ls", 2, 1)), ["low", "high"])
+    ...     y = gp.marginal_likelihood("y", [0, 1, 2], [[3, 9], [4, np.nan], [2, 8]])
     """
 
     def __init__(
@@ -139,6 +141,12 @@ class LCM(MultiOutputGP):
     The arguments are those of `ICM`. `kernels` is a list, and `B`, `W`, `kappa` and `rank` take one entry for
     each kernel, where None leaves it to the library. Term ``q`` has the free variables ``{name}_{q}_…``;
     ``{name}_B`` and ``{name}_corr`` have a first axis, ``component``.
+
+    Examples
+    --------
+    >>> with pm.Model():
+    ...     gp = LCM([pm.gp.cov.Matern12(1, 0.5), pm.gp.cov.ExpQuad(1, 5.0)], 2, rank=[None, 1])
+    ...     y = gp.marginal_likelihood("y", [0, 1, 2], [[3, 9], [4, np.nan], [2, 8]])
     """
 
     def __init__(
@@ -177,6 +185,13 @@ class MultiOutputMarginal(MultiOutputGP):
         As for `MultiOutputGP`. It may be left out if `B`, `W` or `kappa` shows it.
     means, W, kappa, B, rank, name, solver
         As for `ICM`. With a list of `B`, `W`, `kappa` or `rank`, each kernel has its own ``B``, as in `LCM`.
+
+    Examples
+    --------
+    >>> X, y, _ = build_XY([[0, 1, 2], [0, 2]], [[3, 4, 2], [9, 8]])
+    >>> with pm.Model():
+    ...     gp = MultiOutputMarginal(kernels=[pm.gp.cov.ExpQuad(2, 1.0, active_dims=[0])], input_dim=2, num_outputs=2)
+    ...     y = gp.marginal_likelihood("y", X, y, noise=0.1)
     """
 
     def __init__(

@@ -31,20 +31,18 @@ from pymc_mogp.data.labels import (
     read_labels,
     settle_labels,
 )
+from pymc_mogp.data.moments import Summary
 from pymc_mogp.data.observations import Observations, read_observed
 from pymc_mogp.data.scales import DefaultPriors
-from pymc_mogp.data.summary import Summary
-from pymc_mogp.models.conditional import MarginalConditional
-from pymc_mogp.models.coords import declared_outputs, in_order, labelled_dims, read_dims
+from pymc_mogp.models.coords import declared_outputs, in_order, labelled_dims, read_dims, unchanged_on_error
 from pymc_mogp.models.coupling import Coupling, Share
 from pymc_mogp.models.latent import LatentGP, add_latent, read_latent
 from pymc_mogp.models.likelihood import LeaveOut, MarginalLikelihood
-from pymc_mogp.models.marginal import MarginalGP
+from pymc_mogp.models.marginal import MarginalConditional, MarginalGP
 from pymc_mogp.models.mixture import levels, summarise
 from pymc_mogp.models.noise import check_jitter, default_noise, noise_or_sigma, read_noise
 from pymc_mogp.models.predict import Conditional, ConditionalDistribution, summarise_over_draws
 from pymc_mogp.models.priors import default_priors
-from pymc_mogp.models.rollback import unchanged_on_error
 from pymc_mogp.models.rv import register
 from pymc_mogp.models.trace import Draws, SampledData, group, read_point
 from pymc_mogp.solvers.base import Solver
@@ -109,6 +107,12 @@ class GaussianProcess(ABC):
         -------
         TensorVariable
             ``(M,)`` in stacked form, ``(m, p)`` in wide form.
+
+        Examples
+        --------
+        >>> with model:
+        ...     f = gp.conditional("f", [10.5, 11.0])
+        ...     drawn = pm.sample_posterior_predictive(idata, var_names=["f"], progressbar=False)
         """
         conditional = self._conditional(pred_noise, component)
         form, model = conditional.form, pm.modelcontext(kwargs.get("model"))
@@ -147,6 +151,12 @@ class GaussianProcess(ABC):
             ``(M,)`` in stacked form, ``(m, p)`` in wide form.
         spread : ndarray
             The variances, shaped like `mean`, or the covariance of ``mean.ravel()``.
+
+        Examples
+        --------
+        >>> mean, variance = gp.predict([np.pi / 2], {"ls": 2.0}, diag=True)
+        >>> mean.round(1)
+        array([[1., 5.]])
         """
         conditional, X = self._ask(Xnew, pred_noise, component)
         hyper = read_point(conditional.graphs, point, self.model, self._sampled)
@@ -185,6 +195,10 @@ class GaussianProcess(ABC):
         xarray.Dataset
             `mean`, `sd`, `lower` and `upper` of the mixture over draws. They lie over ``(point, output)`` in
             wide form. In stacked form they lie over ``point``, along which ``output`` is a coordinate.
+
+        Examples
+        --------
+        >>> band = gp.predict_posterior(idata, [10.5, 11.0], progressbar=False).sel(output="b")[["lower", "upper"]]
         """
         levels(prob)
         conditional, X = self._ask(Xnew, pred_noise, component)
@@ -207,6 +221,10 @@ class GaussianProcess(ABC):
         leave_out : {"cell", "input"}
             Each term is the density of one value, or of all values at one input, given all the others.
         progressbar : bool
+
+        Examples
+        --------
+        >>> terms = gp.compute_log_likelihood(idata, progressbar=False)["log_likelihood"]["y"]
         """
         if self._observed.observations.latent:
             raise ValueError("After `prior` the likelihood is your own: use `pm.compute_log_likelihood`.")
@@ -230,6 +248,11 @@ class GaussianProcess(ABC):
             In the form of the first data, stacked or wide. To add to those, pass old and new together.
         yerr : array_like, optional
             Known standard errors, shaped like `y`. Needed if the first data had them.
+
+        Examples
+        --------
+        >>> later = gp.with_data(np.append(x, 20.0), np.vstack([Y, [1.0, np.nan]]))  # a fresh reading of one output
+        >>> forecast = later.predict_posterior(idata, [20.0], progressbar=False)
         """
         likelihood = self._observed
         first = likelihood.observations
@@ -319,6 +342,17 @@ class MultiOutputGP(GaussianProcess):
     solver : str or approximation
         ``"auto"`` picks the cheapest exact solver. ``"dense"``, ``"kronecker"`` and ``"statespace"`` force one.
         `Hilbert` and `Inducing` ask for an approximation.
+
+    Examples
+    --------
+    >>> x = np.linspace(0, 10, 40)
+    >>> Y = np.column_stack([np.sin(x), 3 + 2 * np.sin(x)])
+    >>> with pm.Model() as model:
+    ...     coupling = pm.gp.cov.Coregion(2, B=[[1.0, 1.8], [1.8, 4.0]], active_dims=[1])
+    ...     kernel = pm.gp.cov.Matern52(2, pm.Gamma("ls", 4, 2), active_dims=[0])
+    ...     gp = MultiOutputGP(kernel * coupling, ["a", "b"])
+    ...     y = gp.marginal_likelihood("y", x, Y, noise=0.1)
+    ...     idata = pm.sample(100, chains=1, random_seed=0, quiet=True)
     """
 
     _likelihood: MarginalGP | None
@@ -419,6 +453,11 @@ class MultiOutputGP(GaussianProcess):
             A variance to add to each training value.
         **kwargs
             Passed to the variable, such as `dims`.
+
+        Examples
+        --------
+        >>> with pm.Model():
+        ...     y = ICM(pm.gp.cov.Matern52(1, 2.0), 2).marginal_likelihood("y", x, Y, noise=[0.1, 0.2])
         """
         check_jitter(jitter)
         with self._adding(name, [coupling.model for coupling in self._couplings]) as model:
@@ -464,6 +503,12 @@ class MultiOutputGP(GaussianProcess):
         -------
         TensorVariable
             ``(N,)`` in stacked form, ``(n, p)`` in wide form.
+
+        Examples
+        --------
+        >>> with pm.Model():
+        ...     f = ICM(pm.gp.cov.Matern52(1, 2.0), 2).prior("f", x)
+        ...     counts = pm.Poisson("counts", pm.math.exp(f), observed=np.rint(np.exp(Y)))
         """
         check_jitter(jitter)
         with self._adding(name, [coupling.model for coupling in self._couplings]) as model:
@@ -489,6 +534,14 @@ class MultiOutputGP(GaussianProcess):
             A trace or a point. Needed unless all hyperparameters are fixed.
         Xnew : array_like, optional
             Inputs at which you mean to predict.
+
+        Examples
+        --------
+        >>> with pm.Model():
+        ...     coarse = ICM(pm.gp.cov.Matern52(1, 2.0), 2, B=np.eye(2), solver=Hilbert(m=4, c=2))
+        ...     y = coarse.marginal_likelihood("y", x, Y, noise=0.1)
+        >>> coarse.check_approximation().ok
+        False
         """
         likelihood = self._observed
         if likelihood.request.exact:

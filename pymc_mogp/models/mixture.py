@@ -41,11 +41,15 @@ def quantile(means: np.ndarray, variances: np.ndarray, level: float) -> np.ndarr
 
 
 def _quantile(means: np.ndarray, variances: np.ndarray, level: float) -> np.ndarray:
-    """Newton's method, kept between the lowest and the highest of the components' quantiles."""
+    """Newton's method, kept between the lowest and the highest of the components' quantiles.
+
+    SciPy's elementwise `find_root` cannot use the density, and takes three times as long.
+    """
     centre, scale = mean_and_sd(means.T, variances.T)
     each = means + ndtri(level) * np.sqrt(variances)
     low, high = each.min(axis=1), each.max(axis=1)
-    x, active = np.clip(centre + ndtri(level) * scale, low, high), np.flatnonzero(high > low)
+    x = np.clip(centre + ndtri(level) * scale, low, high)
+    active = np.flatnonzero(high > low)
     rates = 1.0 / np.maximum(np.sqrt(variances), 1e-12 * scale[:, None] + 1e-150)
     for iteration in range(100):
         if not active.size:
@@ -54,10 +58,8 @@ def _quantile(means: np.ndarray, variances: np.ndarray, level: float) -> np.ndar
         z = (here[:, None] - means[active]) * rate
         excess = ndtr(z).mean(axis=1) - level
         density = (np.exp(-0.5 * z * z) * rate).mean(axis=1) / np.sqrt(2 * np.pi) + 1e-150
-        low[active], high[active] = (
-            np.where(excess < 0, here, low[active]),
-            np.where(excess < 0, high[active], here),
-        )
+        low[active] = np.where(excess < 0, here, low[active])
+        high[active] = np.where(excess < 0, high[active], here)
         step = here - excess / density
         newton = (low[active] <= step) & (step <= high[active]) & (iteration < 20)
         x[active] = np.where(newton, step, (low[active] + high[active]) / 2)

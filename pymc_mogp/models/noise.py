@@ -62,6 +62,7 @@ def read_noise(noise: Any, noise_cov: Any, labels: tuple, reader: KernelReader) 
 
 def default_noise(name: str, priors: DefaultPriors) -> Noise:
     """Add ``{name}_noise``, half-normal on the scale of each output's spread, to the present model."""
-    dim, spread = output_dims(pm.modelcontext(None), priors.labels, name)[0], np.array(priors.spread)
+    dim = output_dims(pm.modelcontext(None), priors.labels, name)[0]
+    spread = np.array(priors.spread)
     sd = half_normal(f"{name}_noise", priors.noise_sd * spread, priors, dim)
     return Noise(sd**2 + np.square(priors.noise_floor * spread))

@@ -33,7 +33,8 @@ class Objective:
     """
 
     def __init__(self, model: pm.Model, tick: Callable[[], None], logp: Variable | None = None) -> None:
-        self.tick, values = tick, [model.rvs_to_values[variable] for variable in model.free_RVs]
+        self.tick = tick
+        values = [model.rvs_to_values[variable] for variable in model.free_RVs]
         centres = make_initial_point_expression(
             free_rvs=model.free_RVs,
             rvs_to_transforms=model.rvs_to_transforms,
@@ -60,7 +61,7 @@ class Objective:
         return (float(logp), gradient) if np.isfinite(logp + gradient.sum()) else (-np.inf, np.zeros(len(x)))
 
     def log_volume(self, peak: np.ndarray) -> float:
-        """Return what Laplace's approximation adds to the height of the `peak` to give the log evidence."""
+        """Return what Laplace's approximation adds to the density at the `peak` to give the log evidence."""
         gradient, step = self(peak)[1], 1e-3
         hessian = np.array([gradient - self(peak + step * unit)[1] for unit in np.eye(len(peak))]) / step
         return float(np.log(2 * np.pi / np.maximum(np.linalg.eigvalsh(hessian + hessian.T) / 2, _FLATTEST)).sum() / 2)

@@ -3,7 +3,6 @@
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 import pymc as pm
@@ -16,7 +15,7 @@ from pymc_mogp.data.format import InputFormat
 from pymc_mogp.models.mixture import Summaries
 from pymc_mogp.models.rv import GPDistribution
 from pymc_mogp.models.trace import Draws
-from pymc_mogp.solvers.posterior import Wanted
+from pymc_mogp.solvers.posterior import MeanAndSpread, Wanted
 
 _HELD = 2**24  # means, and as many variances, held at once over all draws: 270 MB
 _CELLS = 2**19  # cells in one chunk
@@ -31,8 +30,8 @@ class Conditional(ABC):
     """Tensors that between them reach every model variable that the answers depend on."""
 
     @abstractmethod
-    def moments(self, hyper: Hyperparameters, X: np.ndarray, wanted: Wanted) -> tuple[np.ndarray, Any]:
-        """Return the mean, and None, the variance or the covariance."""
+    def moments(self, hyper: Hyperparameters, X: np.ndarray, wanted: Wanted) -> MeanAndSpread:
+        """Return the mean, and its spread."""
 
     @abstractmethod
     def draw(self, hyper: Hyperparameters, X: np.ndarray, rng: np.random.Generator) -> np.ndarray:

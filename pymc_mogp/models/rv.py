@@ -12,6 +12,7 @@ from pymc.logprob.abstract import _logprob
 from pymc.pytensorf import normalize_rng_param
 from pytensor.graph import Variable, graph_replace
 
+from pymc_mogp.backends.derived import release_with
 from pymc_mogp.backends.evaluate import (
     Bind,
     Evaluator,
@@ -22,7 +23,6 @@ from pymc_mogp.backends.evaluate import (
     roots,
 )
 from pymc_mogp.backends.ops import OutputType, RoutineOp
-from pymc_mogp.backends.release import release_with
 from pymc_mogp.data.format import InputFormat
 
 _SMALL = 10_000  # fixed inputs, up to which freeing a model is not worth the 30 ms that it takes
@@ -53,7 +53,9 @@ class _Routine:
     """Draws from a distribution given ``seed, X, *inputs``, or returns its centre."""
 
     def __init__(self, distribution: GPDistribution, inputs: Sequence[Variable], random: bool) -> None:
-        self.distribution, self.evaluator, self.random = distribution, Evaluator(inputs), random
+        self.distribution = distribution
+        self.evaluator = Evaluator(inputs)
+        self.random = random
 
     def __call__(self, seed: np.ndarray, X: np.ndarray, *values: np.ndarray) -> list[np.ndarray]:
         hyper = Hyperparameters(self.evaluator, values)
@@ -90,13 +92,15 @@ class GaussianProcessRV(SymbolicRandomVariable):
 
 
 @_logprob.register(GaussianProcessRV)
-def _log_density(op: GaussianProcessRV, values: Sequence[Variable], _: Any, *inputs: Variable, **__: Any) -> Variable:
+def _log_density(
+    op: GaussianProcessRV, values: Sequence[Variable], _: object, *inputs: Variable, **__: object
+) -> Variable:
     bind = _binding(op.originals, inputs)
     return bind(op.distribution.log_density(values[0], bind))
 
 
 @_support_point.register(GaussianProcessRV)
-def _centre(op: GaussianProcessRV, _: Variable, __: Any, *inputs: Variable) -> Variable:
+def _centre(op: GaussianProcessRV, _: Variable, __: object, *inputs: Variable) -> Variable:
     return _call(op.distribution, op.originals, inputs, None)
 
 
@@ -110,7 +114,8 @@ def register(name: str, distribution: GPDistribution, observed: Variable | None 
                 f"The GP depends on `{variable.name}` of another model. A copy, as from `pm.do`, has variables of "
                 "its own: call this in the model in which the GP was made, before copying it."
             )
-    rng, inputs = normalize_rng_param(kwargs.pop("rng", None)), [variable.type() for variable in originals]
+    rng = normalize_rng_param(kwargs.pop("rng", None))
+    inputs = [variable.type() for variable in originals]
     inner_rng = rng.type()
     next_rng, uniform = pt.random.uniform(rng=inner_rng, return_next_rng=True)
     draw = _call(distribution, originals, inputs, (uniform * 2.0**53).astype("int64"))

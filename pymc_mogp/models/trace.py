@@ -21,7 +21,7 @@ def _checked(variable: Variable, value: Any, source: str) -> np.ndarray:
     return array
 
 
-def _require(missing: list[Any], source: str) -> None:
+def _require(missing: list[str], source: str) -> None:
     if missing:
         raise ValueError(f"{source} lacks {', '.join(f'`{name}`' for name in missing)}, which the GP depends on.")
 
@@ -98,7 +98,8 @@ class Draws:
         taken = {v for v in derived if v.name not in self.posterior or any(self._orders(v, stored[v.name]))}
         inputs = [variable for variable in roots(graphs, taken) if is_random(variable) or variable in taken]
         _require([variable.name for variable in inputs if variable.name not in stored], "The posterior")
-        self.evaluator, self.values = Evaluator(inputs), [self._read(v, stored[v.name]) for v in inputs]
+        self.evaluator = Evaluator(inputs)
+        self.values = [self._read(v, stored[v.name]) for v in inputs]
         self.reordered = [len(order) for v in inputs for order in self._orders(v, stored[v.name]) if order]
         """The lengths of the axes that the trace lists in another order."""
         for variable in inputs if self.reordered else ():

@@ -15,7 +15,8 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph import Variable
 
-from pymc_mogp.backends.evaluate import Bind, Hyperparameters, TensorLike, folded
+from pymc_mogp.backends.evaluate import Bind, Hyperparameters, folded
+from pymc_mogp.backends.interpret import TensorLike
 from pymc_mogp.backends.machine import reserve
 from pymc_mogp.backends.ops import Routine, log_density
 from pymc_mogp.cov.structure import GPStructure, Group, Selection, kernel_at

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
@@ -13,10 +12,9 @@ from pymc_mogp.backends.routine import NumbaRoutine
 from pymc_mogp.cov.structure import Selection, covariance_at, variance_at
 from pymc_mogp.data.points import Points
 from pymc_mogp.solvers.base import Parameters, Solver, add_noise
-from pymc_mogp.solvers.factor import Cholesky, square_root
-from pymc_mogp.solvers.gaussian import log_normal, symmetric
+from pymc_mogp.solvers.factor import Cholesky, log_normal, square_root, symmetric
 from pymc_mogp.solvers.linear import integrate
-from pymc_mogp.solvers.posterior import Posterior, Wanted
+from pymc_mogp.solvers.posterior import NO_SPREAD, MeanAndSpread, Posterior, Wanted
 from pymc_mogp.solvers.tables import kernel_tables, table_cost, table_memory
 
 
@@ -126,7 +124,8 @@ class Dense(Solver):
     def conditional_draw(
         self, hyper: Hyperparameters, components: Selection, new: Points, rng: np.random.Generator
     ) -> np.ndarray:
-        N, M, inputs = len(self.points), len(new), len(self.points.inputs) + len(new.inputs)
+        N, M = len(self.points), len(new)
+        inputs = len(self.points.inputs) + len(new.inputs)
         # A prior draw factorises each kernel at all inputs. The conditional covariance may be the smaller job.
         if len(self.structure.groups) * inputs**3 < M * (N + M) ** 2 or M > N + 2000:
             return super().conditional_draw(hyper, components, new, rng)
@@ -153,12 +152,12 @@ class _Factorised(Posterior):
         self.alphas = self.factor.solve(self.sides)
         self.chunk = max(2**20 // len(residual), 256)
 
-    def moments(self, components: Selection, new: Points, wanted: Wanted) -> tuple[np.ndarray, Any]:
+    def moments(self, components: Selection, new: Points, wanted: Wanted) -> MeanAndSpread:
         groups = self.structure.select(components)
         cross = covariance_at(self.hyper, groups, new, self.points)
         mean = cross @ self.alphas
         if wanted == "mean":
-            return mean, None
+            return mean, NO_SPREAD
         V = self.factor.whiten(cross.T)
         if wanted == "variance":
             return mean, variance_at(self.hyper, groups, new) - np.einsum("ij,ij->j", V, V)

@@ -1,7 +1,12 @@
-"""Factors of covariance matrices, in NumPy."""
+"""Factors of covariance matrices, and the small steps that the compiled log densities share."""
+
+from collections.abc import Callable
 
 import numpy as np
 from scipy.linalg import blas, lapack
+
+from pymc_mogp.backends.lapack import finite, fortran
+from pymc_mogp.backends.routine import NumbaRoutine, inner
 
 
 class Cholesky:
@@ -37,18 +42,63 @@ class Cholesky:
         return lower + np.tril(lower, -1).T
 
 
-def square_root(C: np.ndarray, variances: np.ndarray | None = None) -> np.ndarray:
-    """Return ``F``, `(n, rank)`, with ``F Fᵀ = C``, for a positive semi-definite `C`. It needs no jitter.
+@inner
+def pivoted_root(C: np.ndarray, variances: np.ndarray) -> np.ndarray:
+    """Return ``Fᵀ``, ``(rank, n)``, with ``F Fᵀ = C``. What is rounding beside `variances` counts as zero."""
+    n = len(C)
+    scale, inverse, unit = np.empty(n), np.empty(n), np.empty((n, n))
+    for i in range(n):
+        scale[i] = np.sqrt(variances[i])
+        inverse[i] = 1.0 / scale[i] if scale[i] > 0.0 else 0.0
+    for i in range(n):
+        for j in range(i, n):
+            unit[i, j] = C[i, j] * inverse[i] * inverse[j]
+    pivots, rank, info = np.empty(n, np.int32), np.zeros(1, np.int32), np.empty(1, np.int32)
+    fortran("dpstrf", "L", n, unit, n, pivots, rank, n * 2.0**-53, np.empty(2 * n), info)
+    Ft = np.zeros((rank[0], n))
+    for k in range(rank[0]):
+        for j in range(k, n):
+            Ft[k, pivots[j] - 1] = unit[k, j] * scale[pivots[j] - 1]
+    return Ft
 
-    Rounding is judged against `variances`, which are by default the diagonal of `C`.
-    """
-    scale = np.sqrt(C.diagonal() if variances is None else variances)
-    if not np.isfinite(scale).all():
+
+def _square_root() -> Callable:
+    def square_root(C: np.ndarray, variances: np.ndarray) -> tuple:
+        return (pivoted_root(C, variances),)
+
+    return square_root
+
+
+def square_root(C: np.ndarray, variances: np.ndarray | None = None) -> np.ndarray:
+    """Return the ``F`` of `pivoted_root`, which needs no jitter. `variances` are by default the diagonal of `C`."""
+    variances = C.diagonal() if variances is None else variances
+    if not (variances.min() >= 0 and variances.max() < np.inf):
         raise np.linalg.LinAlgError("The covariance has a negative or undefined variance at these parameter values.")
-    inverse = 1.0 / np.where(scale > 0, scale, 1.0)  # a unit diagonal makes the rank tolerance relative
-    unit = C * inverse
-    unit *= inverse[:, None]
-    L, pivots, rank, _ = lapack.dpstrf(unit.T, tol=len(C) * 2.0**-53, lower=True, overwrite_a=True)
-    F = np.empty((len(C), rank))
-    F[pivots - 1] = np.tril(L[:, :rank])
-    return F * scale[:, None]
+    return NumbaRoutine(_square_root)(np.asarray(C, float), np.asarray(variances, float))[0].T
+
+
+def draw_remainder(C: np.ndarray, variances: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Draw from each covariance in `C`, ``(…, n, n)``, which is what is left of one with the `variances`.
+
+    Such a difference may be indefinite by more than rounding, which pivoting would magnify. Eigenvalues can be clipped.
+    """
+    scale = np.sqrt(np.abs(variances)) + 1e-150
+    values, vectors = np.linalg.eigh(C / scale[..., None] / scale[..., None, :])
+    normals = np.sqrt(np.maximum(values, 0.0)) * rng.standard_normal(values.shape)
+    return scale * (vectors @ normals[..., None])[..., 0]
+
+
+@inner
+def log_normal(deviance: float, count: int) -> np.ndarray:
+    """Return the log density of `count` values, given ``rᵀC⁻¹r + log|C|``; −inf if that is not finite."""
+    result = np.empty(())
+    result[()] = -0.5 * (deviance + count * np.log(2.0 * np.pi)) if finite(deviance) else -np.inf
+    return result
+
+
+@inner
+def symmetric(M: np.ndarray) -> None:
+    """Overwrite `M` with its symmetric part."""
+    for i in range(len(M)):
+        for j in range(i):
+            M[i, j] = M[j, i] = 0.5 * (M[i, j] + M[j, i])

@@ -11,9 +11,8 @@ from pymc_mogp.backends.ops import OutputType, VJPOp
 from pymc_mogp.backends.routine import NumbaRoutine
 from pymc_mogp.cov.linear import LinearTerms
 from pymc_mogp.cov.structure import GPStructure
-from pymc_mogp.data.lags import triangle
 from pymc_mogp.data.observations import Observations
-from pymc_mogp.data.points import Points
+from pymc_mogp.data.points import Points, triangle
 from pymc_mogp.solvers.tables import kernel_tables
 
 Normals = Callable[[tuple], Variable]
@@ -101,7 +100,8 @@ def dense_latent(structure: GPStructure, observations: Observations, normals: No
     scattered = p > 1 and len(points) ** 3 <= 2 * len(groups) * len(points.inputs) ** 3
     if scattered or any(group.per_row for group in groups):
         output, whole_slot, i, j = observations.derive(lambda points: [points.output, *triangle(len(points))])
-        entry, pair = slot[position[i], position[j]], output[i].astype("int64") * p + output[j]
+        entry = slot[position[i], position[j]]
+        pair = output[i].astype("int64") * p + output[j]
         whole = sum(((g.B + g.B.T) / 2).ravel()[pair] * t[entry] for g, t in zip(groups, tables, strict=True))
         return apply_cholesky(whole, whole_slot, normals((output.shape[0],))[None, :], jitter)[0]
     Z = normals((len(groups), p, slot.shape[0]))

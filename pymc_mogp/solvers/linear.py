@@ -4,6 +4,8 @@ With coefficients ``β ~ N(0, P)`` and the design ``H``, the covariance of the v
 A solver treats ``[r, H]`` as ``1 + K`` right-hand sides, and their Gram matrix under
 ``C⁻¹`` gives the posterior ``β ~ N(β̂, T Tᵀ)``. The sides are then *mixed* into ``[r − H β̂, H T]``. With ``α_k`` the
 solutions for those, the gradient in ``C`` is ``(Σ α_k α_kᵀ − C⁻¹) / 2``, which the solver contracts as for one.
+
+The formulas are those of Rasmussen and Williams (2006), section 2.7.
 """
 
 from collections.abc import Callable
@@ -12,6 +14,7 @@ import numpy as np
 
 from pymc_mogp.backends.lapack import factorise, fortran, product, product_transposed, transposed_product
 from pymc_mogp.backends.routine import inner
+from pymc_mogp.solvers.factor import pivoted_root
 
 _INDEFINITE = 1e-6  # the share of a variance that a square root may miss
 
@@ -20,22 +23,18 @@ _INDEFINITE = 1e-6  # the share of a variance that a square root may miss
 def _root(P: np.ndarray) -> np.ndarray:
     """Return ``Fᵀ``, with ``F Fᵀ = P``, after a first column of zeros. NaN unless `P` is positive semi-definite."""
     K = len(P)
-    scale, unit, Ft = np.empty(K), np.empty((K, K)), np.zeros((K, 1 + K))
+    variances, padded = np.empty(K), np.zeros((K, 1 + K))
     for i in range(K):
-        scale[i] = np.sqrt(P[i, i])
+        variances[i] = P[i, i]
+    Ft = pivoted_root(P, variances)
     for i in range(K):
-        for j in range(K):
-            unit[i, j] = P[i, j] / (scale[i] * scale[j]) if P[i, j] != 0.0 else 0.0
-    pivots, rank, info = np.empty(K, np.int32), np.zeros(1, np.int32), np.empty(1, np.int32)
-    fortran("dpstrf", "L", K, unit, K, pivots, rank, K * 2.0**-53, np.empty(2 * K), info)
-    for j in range(K):
-        i, total = pivots[j] - 1, 0.0
-        for k in range(min(j + 1, rank[0])):
-            Ft[k, 1 + i] = unit[k, j] * scale[i]
-            total += unit[k, j] ** 2
-        if scale[i] != 0.0 and not abs(total - 1.0) < _INDEFINITE:
-            Ft[0, 1 + i] = np.nan
-    return Ft
+        missed = variances[i]
+        for k in range(len(Ft)):
+            padded[k, 1 + i] = Ft[k, i]
+            missed -= Ft[k, i] ** 2
+        if not abs(missed) <= _INDEFINITE * variances[i]:
+            padded[0, 1 + i] = np.nan
+    return padded
 
 
 @inner
@@ -97,7 +96,7 @@ def integrate_rotated(grams: np.ndarray, Pt: np.ndarray, P: np.ndarray) -> tuple
         rotation[j * R, 0] = 1.0
         for s in range(R):
             weighted[j * R + s, 0] = grams[j, s, 0]
-            for o in range(p if m else 0):
+            for o in range(p):
                 for t in range(m):
                     rotation[j * R + 1 + t, 1 + o * m + t] = Pt[j, o]
                     weighted[j * R + s, 1 + o * m + t] = grams[j, s, 1 + t] * Pt[j, o]
@@ -113,7 +112,9 @@ def integrate_rotated(grams: np.ndarray, Pt: np.ndarray, P: np.ndarray) -> tuple
                 for k in range(size):
                     overlap += row[k] * other[k]
                 mixings[j, s, t] = overlap if s < t else np.sqrt(overlap)
-                for k in range(size if overlap != 0.0 else 0):
+                if overlap == 0.0:
+                    continue
+                for k in range(size):
                     row[k] = row[k] - overlap * other[k] if s < t else row[k] / mixings[j, t, t]
     return mixings, penalty, dP, product_transposed(shares, shares)
 

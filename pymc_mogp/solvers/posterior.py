@@ -5,7 +5,7 @@ the design. The base class makes one answer of them, by the equations of univers
 """
 
 from abc import ABC, abstractmethod
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
@@ -16,6 +16,11 @@ from pymc_mogp.data.points import Points
 from pymc_mogp.solvers.factor import Cholesky, square_root
 
 Wanted = Literal["mean", "variance", "covariance"]
+
+type MeanAndSpread = tuple[np.ndarray, np.ndarray]
+"""Means, and as `Wanted` an empty array, the variances or the covariance."""
+
+NO_SPREAD = np.empty(0)
 
 _HELD = 2**23  # means over all sides, held at once
 
@@ -41,10 +46,10 @@ class Posterior(ABC):
         self._posteriors: dict[Selection, tuple[np.ndarray, np.ndarray, np.ndarray]] = {}
 
     @abstractmethod
-    def moments(self, components: Selection, new: Points, wanted: Wanted) -> tuple[np.ndarray, Any]:
+    def moments(self, components: Selection, new: Points, wanted: Wanted) -> MeanAndSpread:
         """Condition the groups of `components` at `new` on each side.
 
-        Return the means, ``(M, 1 + K)``, and None, the variance or the covariance.
+        Return the means, ``(M, 1 + K)``, and their spread.
         """
 
     @abstractmethod
@@ -55,13 +60,13 @@ class Posterior(ABC):
     def projected(self) -> np.ndarray:
         """Return ``HᵀC⁻¹[r, H]``. It is asked for after `moments` or `solutions`, and only if there is a design."""
 
-    def predict(self, components: Selection, new: Points, wanted: Wanted) -> tuple[np.ndarray, Any]:
-        """Return the conditional mean of `components` at `new`, and None, their variance or their covariance."""
+    def predict(self, components: Selection, new: Points, wanted: Wanted) -> MeanAndSpread:
+        """Return the conditional mean of `components` at `new`, and their spread."""
         chunk = min(self.chunk, _HELD // (1 + self.structure.linear.size))
         if wanted != "covariance" and len(new) > chunk:
             spans = (slice(start, start + chunk) for start in range(0, len(new), chunk))
             parts, variances = zip(*(self.predict(components, new.part(s), wanted) for s in spans), strict=True)
-            return np.concatenate(parts), None if wanted == "mean" else np.concatenate(variances)
+            return np.concatenate(parts), np.concatenate(variances)
         means, spread = self.moments(components, new, wanted)
         if not self.structure.linear.size:
             return means[:, 0], spread

@@ -1,6 +1,8 @@
 """The change of outputs that makes them independent, when they share one ``B`` and all their inputs.
 
 With ``PᵀΣP = I`` and ``PᵀBP = diag(λ)``, column ``j`` of ``R P`` has covariance ``C_j = λ_j K + I``.
+
+Rakitsch et al. (2013), "It is all in the noise", use it for correlated noise.
 """
 
 from collections.abc import Callable

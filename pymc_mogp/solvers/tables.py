@@ -5,9 +5,8 @@ import pytensor.tensor as pt
 from pytensor.graph import Variable
 
 from pymc_mogp.cov.structure import GPStructure
-from pymc_mogp.data.lags import count_lags, lag_table, triangle
 from pymc_mogp.data.observations import Observations
-from pymc_mogp.data.points import Points
+from pymc_mogp.data.points import Points, count_lags, lag_table, triangle
 
 
 def _read(structure: GPStructure, points: Points) -> np.ndarray:

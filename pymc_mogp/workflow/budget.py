@@ -45,8 +45,11 @@ def for_search(table: Table, spec: FitSpec) -> Table:
 
 def _clusters(table: Table, size: float) -> Table:
     """Return about `size` values, in clusters: neighbours show the short scales, and the clusters the long ones."""
-    inputs, output = table.inputs / (np.ptp(table.inputs, axis=0) + 1e-300), table.rows[:, -2]
-    each, d, rng = int(size / len(table.schema.labels)) + 1, inputs.shape[1], np.random.default_rng(0)
+    inputs = table.inputs / (np.ptp(table.inputs, axis=0) + 1e-300)
+    output = table.rows[:, -2]
+    each = int(size / len(table.schema.labels)) + 1
+    d = inputs.shape[1]
+    rng = np.random.default_rng(0)
     centres = inputs[rng.choice(len(inputs), int(each ** (d / (d + 1))))]
     shuffled = rng.permutation(len(inputs))
     order = shuffled[np.argsort(KDTree(centres).query(inputs[shuffled])[0], kind="stable")]

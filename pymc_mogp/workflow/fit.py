@@ -78,6 +78,12 @@ def fit(
     Returns
     -------
     FitResult
+
+    Examples
+    --------
+    >>> t = np.arange(30.0)
+    >>> frame = pd.DataFrame({"t": t, "a": np.sin(t / 3), "b": np.sin(t / 3) + np.cos(9 * t) / 5})
+    >>> result = fit(frame, inputs="t", kernel="matern32", method="map", progressbar=False)
     """
     if method not in ("nuts", "map"):
         raise ValueError(f"`method` must be 'nuts' or 'map', not {method!r}.")

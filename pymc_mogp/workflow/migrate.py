@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
+from pymc_mogp.data.moments import Summary
 from pymc_mogp.data.scales import DefaultPriors
-from pymc_mogp.data.summary import Summary
 
 
 def from_format_1(old: dict, rows: np.ndarray, summary: Summary | None) -> dict:

@@ -25,7 +25,8 @@ from pymc_mogp.workflow.view import DRAWS, PosteriorView, coordinate_name, thin
 
 def _coordinates(frame: pd.DataFrame, schema: Schema) -> dict[str, object]:
     """Label predictions with the index and the input columns of `frame`, and with any outputs that it names."""
-    labels, index = label_array(schema.labels), pd.RangeIndex(len(frame)) if frame.index.nlevels > 1 else frame.index
+    labels = label_array(schema.labels)
+    index = pd.RangeIndex(len(frame)) if frame.index.nlevels > 1 else frame.index
     coords: dict[str, object] = {"point": index.rename("point"), "output": labels}
     for name in schema.roles.inputs:
         coords[coordinate_name(name)] = "point", column(frame, name).to_numpy()
@@ -60,7 +61,7 @@ class FitResult:
         return self._diagnostics.converged if self._spec.method == "nuts" else None
 
     @property
-    def _view(self) -> PosteriorView:
+    def posterior(self) -> PosteriorView:
         """The GP and the trace, as the plots read them."""
         schema = self._table.schema
         components = tuple(report.term_names(self._spec))
@@ -102,6 +103,10 @@ class FitResult:
 
             For a Dask DataFrame the result is a lazy one, with these as columns and the index of `frame`. It
             has a row for each row and output or, if `frame` has the `by` column, just one for each row.
+
+        Examples
+        --------
+        >>> upper = result.predict({"t": [30, 31]})["upper"].sel(output="b")
         """
         schema = self._table.schema
         arguments: dict[str, Any] = {
@@ -131,14 +136,23 @@ class FitResult:
         xarray.Dataset
             `mean`, `median`, `sd`, `lower` and `upper` over ``(output, output_2)``. With ``method="map"``
             the last three are NaN.
+
+        Examples
+        --------
+        >>> float(result.correlation()["mean"].sel(output="a", output_2="b")) > 0.9
+        True
         """
-        return self._view.correlation(component, prob)
+        return self.posterior.correlation(component, prob)
 
     def loo(self, *, draws: int | None = 1000, progressbar: bool | None = None) -> Any:
         """Return ArviZ's leave-one-out estimate, with one term for each value, for ``az.compare``.
 
         Densities are of the values themselves, also with ``transform="log"``. With ``method="map"`` the
         hyperparameters stay at the optimum, which flatters the model a little.
+
+        Examples
+        --------
+        >>> elpd = result.loo().elpd
         """
         import arviz_stats as azs  # slow to import
 
@@ -173,6 +187,10 @@ class FitResult:
             By default, maps for two input columns and a panel for each output otherwise.
         **kwargs
             As for `plot_outputs`, `plot_maps` and so on, such as `ax`.
+
+        Examples
+        --------
+        >>> ax = result.plot("calibration")
         """
         kind = kind or ("maps" if len(self._table.schema.axes) == 2 else "outputs")
         if kind not in plots.KINDS:
@@ -180,7 +198,12 @@ class FitResult:
         return plots.KINDS[kind](self, **kwargs)
 
     def summary(self, **kwargs: Any) -> pd.DataFrame:
-        """Return ``az.summary`` of the length scales, the scales of the terms and the noise. See also ``repr``."""
+        """Return ``az.summary`` of the length scales, the scales of the terms and the noise. See also ``repr``.
+
+        Examples
+        --------
+        >>> table = result.summary(var_names="ls")
+        """
         import arviz_stats as azs
 
         posterior = self.idata["posterior"].to_dataset()
@@ -193,7 +216,12 @@ class FitResult:
         return azs.summary(posterior, **{"kind": "stats"} | kwargs)[["mean"]].rename(columns={"mean": "optimum"})
 
     def save(self, path: str | os.PathLike) -> None:
-        """Write the fit, with its training data, to one netCDF file that `load` reads."""
+        """Write the fit, with its training data, to one netCDF file that `load` reads.
+
+        Examples
+        --------
+        >>> result.save("fit.nc")
+        """
         storage.write(path, self._stored())
 
     def __reduce__(self) -> tuple:
@@ -204,7 +232,8 @@ class FitResult:
 
     def _reaching(self, inputs: np.ndarray) -> PosteriorView:
         """Return the posterior, on a wider basis if only that keeps it from `inputs`. The trace stays valid."""
-        posterior, corners = self._view, np.column_stack([[inputs.min(axis=0), inputs.max(axis=0)], [0, 0]])
+        posterior = self.posterior
+        corners = np.column_stack([[inputs.min(axis=0), inputs.max(axis=0)], [0, 0]])
         check = None if self._table.outside else self.gp.check_approximation(self.idata, corners)
         if check is None or check.reaches or check.error > TOLERANCE:
             return posterior
@@ -219,5 +248,11 @@ class FitResult:
 
 
 def load(path: str | os.PathLike) -> FitResult:
-    """Read a file that `FitResult.save` wrote. The model is rebuilt from plain values; no code is loaded."""
+    """Read a file that `FitResult.save` wrote. The model is rebuilt from plain values; no code is loaded.
+
+    Examples
+    --------
+    >>> result.save("fit.nc")
+    >>> again = load("fit.nc")
+    """
     return FitResult(storage.read(path))

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pymc_mogp.data.summary import Summary
+from pymc_mogp.data.moments import Summary
 from pymc_mogp.data.table import Table
 from pymc_mogp.solvers.choice import REQUESTS
 from pymc_mogp.solvers.request import Request

@@ -13,7 +13,7 @@ from pymc_mogp.backends.evaluate import current_value, known_value
 from pymc_mogp.backends.interpret import BUILDING
 from pymc_mogp.cov.linear import LEVELS
 from pymc_mogp.cov.structure import covariance, group_terms
-from pymc_mogp.data.columns import Axis
+from pymc_mogp.data.columns import Axis, Label
 from pymc_mogp.data.labels import label_array
 from pymc_mogp.models.gp import GaussianProcess, MultiOutputGP
 from pymc_mogp.models.mixture import SUMMARIES, levels, summarise
@@ -24,7 +24,7 @@ DRAWS = 200
 """How many posterior draws a prediction averages over, by default."""
 
 
-def coordinate_name(column: Any) -> str:
+def coordinate_name(column: Label) -> str:
     """Return what an input column is called among predictions, whose own names it may not take."""
     return f"{column}_input" if column in ("point", "output", "row_output", *SUMMARIES) else str(column)
 

@@ -1,1 +1,1 @@
-"""Small tensor graphs as straight-line machine code, with their derivatives."""
+"""Small vector fields as straight-line machine code, with their derivatives."""

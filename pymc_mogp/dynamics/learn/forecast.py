@@ -5,11 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pymc_mogp.dynamics.learn.flow import Flow, Law, at_points
-from pymc_mogp.dynamics.learn.integrate import BlowUp
+from pymc_mogp.dynamics.learn.flow import BlowUp, Flow, Law, at_points
 from pymc_mogp.dynamics.learn.runs import Run
-from pymc_mogp.dynamics.learn.sizing import fit_smoother
-from pymc_mogp.dynamics.learn.smoothing import SnapshotSmoother
+from pymc_mogp.dynamics.learn.smoothing import SnapshotSmoother, fit_smoother
 from pymc_mogp.solvers.lowrank.regression import SufficientStatistics
 
 REACH = 0.5  # of a term's range in training: how far beyond it a GP law is used

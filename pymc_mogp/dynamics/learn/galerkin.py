@@ -1,4 +1,4 @@
-"""The functions in which a field is advanced: those that meet the edges and diagonalise diffusion."""
+"""The functions along one column in which fields are smoothed and advanced."""
 
 from collections.abc import Sequence
 
@@ -6,7 +6,28 @@ import numpy as np
 from numpy.polynomial import legendre
 from scipy import linalg
 
-from pymc_mogp.dynamics.learn.tensor import Waves
+from pymc_mogp.solvers.lowrank.basis import Fourier
+
+
+def along(matrices: Sequence[np.ndarray], values: np.ndarray) -> np.ndarray:
+    """Multiply the last axis of `values` by the Kronecker product of `matrices`."""
+    lead, after = values.shape[:-1], 1
+    for matrix in reversed(matrices):
+        rows, columns = matrix.shape
+        values = values.reshape(-1, columns) @ matrix.T if after == 1 else matrix @ values.reshape(-1, columns, after)
+        after *= rows
+    return values.reshape(*lead, after)
+
+
+class Waves:
+    """A constant and `harmonics` pairs of waves along one column, each with a mean square of 1."""
+
+    def __init__(self, low: float, period: float, harmonics: int) -> None:
+        self.fourier = Fourier(0, period, harmonics, low)
+
+    def __call__(self, x: np.ndarray, order: int = 0) -> np.ndarray:
+        """Each function's derivative of that `order` at `x`, ``(len(x), 2 harmonics + 1)``."""
+        return self.fourier.values(x, order, np) * np.sqrt(self.fourier.period)
 
 
 class Line:

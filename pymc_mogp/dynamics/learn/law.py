@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from itertools import combinations_with_replacement
-from typing import Any
 
 import numpy as np
 import pytensor
@@ -12,6 +11,7 @@ from pymc.gp.cov import Covariance
 
 from pymc_mogp.backends.evaluate import roots
 from pymc_mogp.cov.derivatives import Order
+from pymc_mogp.cov.stacked import Kernel
 from pymc_mogp.solvers.lowrank.inducing import spread_out, whitener
 
 INDUCING = 100
@@ -19,7 +19,7 @@ CHUNK = 512  # places evaluated at once, so that temporaries stay in the cache
 
 
 @lru_cache(maxsize=16)
-def compiled(kernel: Any) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
+def compiled(kernel: Kernel) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
     """`kernel` as a function of two arrays of rows. A forecast calls it at every node and stage."""
     rows = [pt.tensor(dtype="float64", shape=(None, kernel.input_dim)) for _ in range(2)]
     return pytensor.function(rows, kernel(*rows), mode="NUMBA")
@@ -41,7 +41,7 @@ class LawTerms:
         if repeated := [name for group in names for name in group if group.count(name) > 1]:
             raise ValueError(f"The name {repeated[0]!r} is taken: rename that field or column.")
 
-    def check(self, kernel: Any) -> None:
+    def check(self, kernel: Kernel) -> None:
         """Raise unless `kernel` can be a GP over the first of these terms."""
         if not isinstance(kernel, Covariance):
             raise TypeError(f"`cov_func` must be a `pm.gp.cov` kernel or None, not {kernel!r}.")
@@ -57,8 +57,10 @@ class LawFeatures:
     `sample` holds typical values of ``z``, ``(places, terms)``.
     """
 
-    def __init__(self, sample: np.ndarray, kernel: Any) -> None:
-        self.kernel, self.centre, self.spread = kernel, sample.mean(axis=0), sample.std(axis=0) + 1e-150
+    def __init__(self, sample: np.ndarray, kernel: Kernel) -> None:
+        self.kernel = kernel
+        self.centre = sample.mean(axis=0)
+        self.spread = sample.std(axis=0) + 1e-150
         self.linear = self.size = 1 + sample.shape[1]
         self.read = np.array([] if kernel is None else kernel.active_dims, int)
         self.low, self.high = sample.min(axis=0), sample.max(axis=0)

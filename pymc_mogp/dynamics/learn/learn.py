@@ -10,13 +10,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from pymc_mogp.backends import progress
-from pymc_mogp.dynamics.learn.edges import KINDS
 from pymc_mogp.dynamics.learn.forecast import Forecaster
 from pymc_mogp.dynamics.learn.law import LawTerms
 from pymc_mogp.dynamics.learn.result import LearnedDynamics
 from pymc_mogp.dynamics.learn.runs import Run, read_runs
-from pymc_mogp.dynamics.learn.sizing import first_smoother
-from pymc_mogp.dynamics.learn.training import POOR, STAGES, Training
+from pymc_mogp.dynamics.learn.smoothing import first_smoother
+from pymc_mogp.dynamics.learn.training import KINDS, POOR, STAGES, Training
 
 
 def learn_dynamics(
@@ -59,6 +58,15 @@ def learn_dynamics(
     -------
     LearnedDynamics
         A `RuntimeWarning` says if the law replays the runs poorly.
+
+    Examples
+    --------
+    >>> rng, t, x, k = np.random.default_rng(0), np.linspace(0, 1, 11), np.linspace(0, 2 * np.pi, 40), np.c_[1:4]
+    >>> heat = [np.exp(-0.2 * t[:, None] * k.T**2) @ np.sin(k * x + rng.uniform(0, 6, (3, 1))) for _ in range(4)]
+    >>> runs = [(t, x, rng.normal(u + rng.normal(), 0.01)) for u in heat]
+    >>> law = learn_dynamics(runs, domain=[(0, 2 * np.pi)], periodic=True, progressbar=False)
+    >>> law.coefficients.sel(term="u_xx").round(2).item()
+    0.2
     """
     simulations = list(simulations)
     runs, box = read_runs(simulations, domain, periodic)

@@ -1,4 +1,7 @@
-"""The law's weights, from ``u(t₂) − u(t₁) = ∫ F(z) dt``, which needs no derivative in time."""
+"""The law's weights, from ``u(t₂) − u(t₁) = ∫ F(z) dt``, which needs no derivative in time.
+
+The integral form is that of Schaeffer and McCalla (2017), "Sparse model selection via integral terms".
+"""
 
 from collections.abc import Iterable, Sequence
 

@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
-from scipy.special import ndtri
 
 from pymc_mogp.backends import progress
 from pymc_mogp.data.arrays import refuse
+from pymc_mogp.data.labels import as_pandas, by_name, find, names_of
 from pymc_mogp.dynamics.learn.forecast import Forecaster
 from pymc_mogp.dynamics.learn.runs import FEWEST_POINTS, Run, read_times, read_values
 from pymc_mogp.dynamics.pde.problem import require_known
+from pymc_mogp.models.mixture import levels, summarise
 
 FEWEST_RUNS = 6  # with fewer, the jackknife's intervals for the coefficients are too narrow
 
@@ -40,8 +41,10 @@ class LearnedDynamics:
         self._forecaster, self._centre, self._scale, self._several = forecaster, centre, scale, several
         law, self._domain = forecaster.law, forecaster.smoother.domain
         self._terms, orders = law.terms, len(law.terms.orders)
-        self._term_scale, self._term_centre = np.tile(scale, orders), np.pad(centre, (0, (orders - 1) * len(centre)))
-        slopes, term = law.tangent[1:] / self._term_scale[:, None], [*law.terms.labels, "constant"]
+        self._term_scale = np.tile(scale, orders)
+        self._term_centre = np.pad(centre, (0, (orders - 1) * len(centre)))
+        slopes = law.tangent[1:] / self._term_scale[:, None]
+        term = [*law.terms.labels, "constant"]
         reading = np.vstack([slopes, law.tangent[0] - self._term_centre @ slopes])
         self.coefficients = self._label((reading @ law.weights * scale).T, term=term)
         errors = np.linalg.norm(reading @ forecaster.deviations * scale, axis=0).T
@@ -50,7 +53,7 @@ class LearnedDynamics:
         self.noise = self._label(forecaster.smoother.noise * scale)
         self.edges = self._label(law.edges, column=list(self._domain.columns), side=["low", "high"])
 
-    def _label(self, values: np.ndarray, **coords: Any) -> xr.DataArray:
+    def _label(self, values: np.ndarray, **coords: list[str]) -> xr.DataArray:
         return self._narrow(xr.DataArray(values, {"field": self._terms.fields, **coords}, ["field", *coords]))
 
     def _narrow[T: (xr.DataArray, xr.Dataset)](self, result: T) -> T:
@@ -69,6 +72,10 @@ class LearnedDynamics:
         """``F`` where the named terms have these values and the rest are 0, as in ``rate(u=levels, u_x=1.0)``.
 
         Each vector becomes a dimension of the result. DataArrays are broadcast against each other instead.
+
+        Examples
+        --------
+        >>> rates = law.rate(u_xx=[-1.0, 0.0, 1.0])
         """
         require_known(terms, self._terms.labels, "`rate`", "terms")
 
@@ -78,9 +85,11 @@ class LearnedDynamics:
                 return xr.DataArray(value)
             return xr.DataArray(value, {label: np.asarray(value)}, [label])
 
-        arrays, law = xr.broadcast(*map(labelled, self._terms.labels)), self._forecaster.law
+        arrays = xr.broadcast(*map(labelled, self._terms.labels))
+        law = self._forecaster.law
         z = (np.stack(arrays, axis=-1) - self._term_centre) / self._term_scale
-        rate, coords = law.features(z) @ law.weights * self._scale, {**arrays[0].coords, "field": self._terms.fields}
+        rate = law.features(z) @ law.weights * self._scale
+        coords = {**arrays[0].coords, "field": self._terms.fields}
         return self._narrow(xr.DataArray(rate, coords, [*arrays[0].dims, "field"]))
 
     def forecast(
@@ -119,12 +128,15 @@ class LearnedDynamics:
         xarray.Dataset
             ``mean`` over ``(time, point)``, and with `draws`, ``sd``, ``lower`` and ``upper``. They describe the
             field itself, without the noise of a measurement.
+
+        Examples
+        --------
+        >>> later = law.forecast(x, np.sin(x), t=[0.5, 1.0], progressbar=False)
         """
         self._require_replayed()
         if not isinstance(draws, Integral) or not (draws == 0 or draws >= 10):
             raise ValueError(f"`draws` must be 0, or a whole number of at least 10; got {draws!r}.")
-        if not 0 < prob < 1:
-            raise ValueError(f"`prob` must lie between 0 and 1, not {prob}.")
+        levels(prob)
         start, times = self._start(X, y0), read_times(t, "t")
         refuse(times < 0, times, "`t` counts from the measurement of `y0`, so it must not be negative")
         points = start.X if X_new is None else self._domain.read(X_new, "`X_new`")
@@ -136,9 +148,8 @@ class LearnedDynamics:
         )
         found = {"mean": self._centre + self._scale * mean}
         if draws:
-            found["sd"] = self._scale * np.sqrt(variance)
-            half = ndtri((1 + prob) / 2) * found["sd"]
-            found |= {"lower": found["mean"] - half, "upper": found["mean"] + half}
+            flat = summarise(found["mean"].reshape(1, -1), (self._scale**2 * variance).reshape(1, -1), prob)
+            found = {name: values.reshape(mean.shape) for name, values in flat.items()}
         coords = {name: ("point", x) for name, x in zip(self._domain.columns, points.T, strict=True)}
         variables = {name: (("time", "point", "field"), values) for name, values in found.items()}
         labels = {"time": np.atleast_1d(t), "field": self._terms.fields}
@@ -146,9 +157,8 @@ class LearnedDynamics:
 
     def _start(self, X: ArrayLike, y0: Any) -> Run:
         points, fields = self._domain.measured(X), self._terms.fields
-        y = read_values(
-            y0[fields] if set(fields) <= set(getattr(y0, "columns", ())) else y0, "y0", {"points": len(points)}
-        )
+        named = min(find(fields, names_of(as_pandas(y0), 1) or ())) >= 0
+        y = read_values(by_name(y0, {1: fields}, "y0") if named else y0, "y0", {"points": len(points)})
         if len(y) != len(fields):
             raise ValueError(f"`y0` has {len(y)} fields, but the law has {fields}.")
         if (seen := np.isfinite(y).sum(axis=1).min()) < (needed := FEWEST_POINTS * points.shape[1]):

@@ -1,21 +1,54 @@
-"""Fitting the law, then replaying the runs under it to remove the estimator's bias and to measure its misfit."""
+"""Fitting the law and the kind of each face, then replaying the runs to remove bias and to measure the misfit."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from scipy import linalg
 
+from pymc_mogp.cov.stacked import Kernel
 from pymc_mogp.dynamics.learn import regression
-from pymc_mogp.dynamics.learn.edges import faces, find_edges
-from pymc_mogp.dynamics.learn.flow import Flow, Law, at_points
-from pymc_mogp.dynamics.learn.integrate import BlowUp
+from pymc_mogp.dynamics.learn.flow import BlowUp, Flow, Law, at_points
 from pymc_mogp.dynamics.learn.law import LawFeatures, LawTerms
-from pymc_mogp.dynamics.learn.runs import Run
-from pymc_mogp.dynamics.learn.sizing import fit_smoother
-from pymc_mogp.dynamics.learn.smoothing import SnapshotSmoother
+from pymc_mogp.dynamics.learn.runs import Domain, Run
+from pymc_mogp.dynamics.learn.smoothing import SnapshotSmoother, fit_smoother
+
+KINDS = ("fixed", "insulated")
+CLEAR = 0.05  # of the interior's mean square, beyond what noise explains
+
+
+def faces(domain: Domain, nodes: Sequence[np.ndarray]) -> Iterator[tuple[int, int, list[np.ndarray]]]:
+    """Each face's column and side, and the grid `nodes` moved onto it."""
+    for column in np.flatnonzero(~domain.periodic).tolist():
+        for side, limits in enumerate([domain.low, domain.high]):
+            yield column, side, [limits[[c]] if c == column else x for c, x in enumerate(nodes)]
+
+
+def find_edges(
+    smoother: SnapshotSmoother, nodes: Sequence[np.ndarray], weights: Sequence[np.ndarray], noise: Sequence[np.ndarray]
+) -> tuple[np.ndarray, np.ndarray]:
+    """The likeliest kind of each face, ``(p, d, 2)``, and whether it is in doubt.
+
+    `weights` and `noise` hold each run's smoothed snapshots and smoothed pure noise, ``(T, p, M)``. A face is
+    fixed if the field hardly changes there, and insulated if it is flat across it, both against the `nodes` inside.
+    """
+    edges = np.full((len(smoother.parameters), len(nodes), 2), "periodic", "U9")
+    doubtful = np.zeros(edges.shape, bool)
+
+    def mean_squares(runs: Sequence[np.ndarray], column: int, grid: Sequence[np.ndarray]) -> np.ndarray:
+        across = tuple(int(c == column) for c in range(len(nodes)))
+        change = [smoother.on_grid(run, grid).var(axis=0).mean(axis=-1) for run in runs]
+        slope = [(smoother.on_grid(run, grid, across) ** 2).mean(axis=(0, 2)) for run in runs]
+        return np.mean([change, slope], axis=1)
+
+    for column, side, grid in faces(smoother.domain, nodes):
+        excess = mean_squares(weights, column, grid) - mean_squares(noise, column, grid)
+        excess /= mean_squares(weights, column, nodes)
+        edges[:, column, side] = np.take(KINDS, excess.argmin(axis=0))
+        doubtful[:, column, side] = excess.min(axis=0) > CLEAR
+    return edges, doubtful
+
 
 MARGIN = 0.05  # of the width, left out at each face, where derivatives are least certain
 SAMPLE = 20_000
@@ -41,11 +74,12 @@ class Training:
     law: Law
 
     def __init__(self, runs: Sequence[Run], smoother: SnapshotSmoother, terms: LawTerms) -> None:
-        self.runs, self.smoother, self.terms, self.fields = runs, smoother, terms, len(terms.fields)
+        self.runs, self.smoother, self.terms = runs, smoother, terms
+        self.fields = len(terms.fields)
         self.unexplained = np.full(self.fields, np.nan)
         self.rng = np.random.default_rng(0)
 
-    def stages(self, grow: bool, kernel: Any, edges: str | None) -> Iterator[None]:
+    def stages(self, grow: bool, kernel: Kernel, edges: str | None) -> Iterator[None]:
         """Do the fit, yielding after each stage."""
         self.smoother = fit_smoother(self.runs, self.smoother, grow)
         yield
@@ -82,13 +116,14 @@ class Training:
         pairs = ((run.t, self.local(w)) for run, w in zip(self.runs, weights, strict=True))
         return regression.moments(features, self.fields, pairs, len(self.runs))
 
-    def regress(self, kernel: Any, edges: str | None) -> None:
+    def regress(self, kernel: Kernel, edges: str | None) -> None:
         places = (self.local(run).reshape(-1, len(self.terms.labels)) for run in self.weights)
         sample = np.vstack([z[self.rng.integers(len(z), size=1 + SAMPLE // len(self.runs))] for z in places])
         self.require_signal(LawFeatures(sample, None))
         features = LawFeatures(sample, kernel)
         units = self.moments(features, self.weights)
-        self.amplitudes, self.total = regression.best_amplitudes(units, features), units.sum(axis=0)
+        self.amplitudes = regression.best_amplitudes(units, features)
+        self.total = units.sum(axis=0)
         left_out = regression.left_out(units, features, self.amplitudes)
         self.deviations = (left_out - left_out.mean(axis=0)) * np.sqrt(1 - 1 / len(units))
         kinds, doubtful = find_edges(self.smoother, self.nodes, self.weights, self.noise)

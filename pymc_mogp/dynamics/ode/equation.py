@@ -2,15 +2,19 @@
 
 With ``f`` and ``J`` taken at the predicted ``ξ``, output ``i`` observes ``x_1 − h J_i x_0 = h (f_i − J_i ξ)``.
 `field` is the address of the field's function, `theta`, and `fixed`.
+
+This is the extended Kalman filter of Tronarp et al. (2019), "Probabilistic solutions to ordinary differential
+equations as nonlinear Bayesian filtering".
 """
 
 import functools
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
-from pymc_mogp.backends.pointers import invoke
 from pymc_mogp.backends.routine import inlined, inner
+from pymc_mogp.backends.scalar.program import invoke
 from pymc_mogp.backends.simd import lanes
 from pymc_mogp.dynamics.ode.prior import wiener_prior
 from pymc_mogp.dynamics.ode.tape import columns
@@ -22,18 +26,22 @@ Array = np.ndarray
 class Equation(NamedTuple):
     """The steps for one size of state."""
 
-    begin: Any
-    impose: Any
-    excess: Any
-    spread: Any
-    lift: Any
+    begin: Callable
+    impose: Callable
+    excess: Callable
+    spread: Callable
+    lift: Callable
 
 
 @functools.cache
 def equation(p: int, q: int) -> Equation:
     """Return the steps for `p` outputs at order `q`."""
-    D, (W_, Z, F, J, RECORDS, TOP, _), initial = p * (q + 1), columns(p, q), wiener_prior(p, q).initial
-    (innovation, update, update_vjp, innovation_vjp), (put, _, dot), mean = kalman(D), lanes(D), D * D
+    D = p * (q + 1)
+    W_, Z, F, J, RECORDS, TOP, _ = columns(p, q)
+    initial = wiener_prior(p, q).initial
+    innovation, update, update_vjp, innovation_vjp, _ = kalman(D)
+    put, _, dot = lanes(D)
+    mean = D * D
 
     @inner
     def begin(S: Array, row: Array, u0: Array, h: float, field: tuple) -> None:

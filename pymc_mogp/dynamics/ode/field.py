@@ -10,8 +10,8 @@ from pytensor.graph import Variable, graph_replace
 from pytensor.tensor.type import TensorType
 
 from pymc_mogp.backends.evaluate import current_value, roots, shape_of
+from pymc_mogp.backends.scalar.field import CompiledField
 from pymc_mogp.data.arrays import as_numbers
-from pymc_mogp.dynamics.ode.compiled import CompiledField
 
 
 def _tensor(value: Any, name: str) -> Variable:
@@ -42,7 +42,7 @@ class VectorField:
     that it closes over, which need no gradient.
     """
 
-    def __init__(self, rhs: Callable[..., Any], u0: Any, params: Any) -> None:
+    def __init__(self, rhs: Callable, u0: Any, params: Any) -> None:
         if not callable(rhs):
             raise TypeError(f"`rhs` must be a function of (u, t, params), not a {type(rhs).__name__}.")
         self.u0 = pt.atleast_1d(_tensor(u0, "u0"))

@@ -11,8 +11,7 @@ import numpy as np
 from pymc_mogp.backends.lapack import finite
 from pymc_mogp.backends.routine import inner
 from pymc_mogp.dynamics.ode.equation import equation
-from pymc_mogp.dynamics.ode.march import power_of_two
-from pymc_mogp.dynamics.ode.plan import TIGHTEST, planner
+from pymc_mogp.dynamics.ode.march import TIGHTEST, planner, power_of_two
 from pymc_mogp.dynamics.ode.prior import wiener_prior
 from pymc_mogp.dynamics.ode.tape import (
     FRACTION,
@@ -30,7 +29,7 @@ from pymc_mogp.dynamics.ode.tape import (
     TOLERANCE,
     columns,
 )
-from pymc_mogp.solvers.gaussian import log_normal
+from pymc_mogp.solvers.factor import log_normal
 from pymc_mogp.solvers.kalman import kalman
 
 Array = np.ndarray
@@ -42,8 +41,12 @@ _FINEST = 1 / 32  # the grid is then halved everywhere, down to this share of it
 
 def forward(p: int, q: int) -> Callable:
     """Return the routine that gives both passes' nodes, the points' rows, and the log likelihood and status."""
-    D, (W, Z, _, _, _, _, width), (fill, _, move, *_) = p * (q + 1), columns(p, q), wiener_prior(p, q)
-    (begin, impose, excess, *_), (innovation, update, _, _), make_plan = equation(p, q), kalman(D), planner(p, q)
+    D = p * (q + 1)
+    W, Z, _, _, _, _, width = columns(p, q)
+    fill, _, move, *_ = wiener_prior(p, q)
+    begin, impose, excess, *_ = equation(p, q)
+    innovation, update, *_ = kalman(D)
+    make_plan = planner(p, q)
 
     @inner
     def follow(
@@ -51,7 +54,10 @@ def forward(p: int, q: int) -> Callable:
     ) -> tuple:
         positions, output, values, variances = points
         S, scratch, A, Q = np.empty(D * (D + 1)), np.empty(D * D), np.empty((q + 1) ** 2), np.empty((q + 1) ** 2)
-        k, i, position, share, deviance, filled = 0, 0, 0.0, plan[0, SHARE], 0.0, (0.0, 0.0)
+        k, i, position = 0, 0, 0.0
+        share = plan[0, SHARE]
+        deviance = 0.0
+        filled = (0.0, 0.0)
         largest = 0.0
         while k < len(plan) or i < len(rows):
             is_point = i < len(rows) and (k == len(plan) or positions[i] < plan[k, POSITION])

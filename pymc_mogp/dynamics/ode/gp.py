@@ -16,11 +16,10 @@ from pymc_mogp.data.arrays import per_output
 from pymc_mogp.data.format import DeclaredColumns
 from pymc_mogp.data.labels import as_pandas, is_count, labels_for, read_labels
 from pymc_mogp.data.observations import Observations, read_observed
-from pymc_mogp.dynamics.ode.conditional import TrajectoryConditional
 from pymc_mogp.dynamics.ode.field import VectorField
 from pymc_mogp.dynamics.ode.problem import InitialValueProblem
 from pymc_mogp.dynamics.ode.start import find_start
-from pymc_mogp.dynamics.ode.trajectory import Trajectory
+from pymc_mogp.dynamics.ode.trajectory import Trajectory, TrajectoryConditional
 from pymc_mogp.models.coords import in_order, read_dims
 from pymc_mogp.models.gp import GaussianProcess
 from pymc_mogp.models.noise import default_noise, noise_or_sigma, standard_deviations
@@ -61,6 +60,12 @@ class ODEGP(GaussianProcess):
         usually far smaller. Precise data tighten it.
     max_steps : int
         The most steps that halving may add. Beyond it the log density is −inf, with a warning.
+
+    Examples
+    --------
+    >>> decay = ODEGP(lambda u, t, k: -k * u, u0=1.0, params=0.5)
+    >>> decay.predict([2.0], diag=True)[0].round(3)
+    array([[0.368]])
     """
 
     num_components = 1
@@ -69,7 +74,7 @@ class ODEGP(GaussianProcess):
 
     def __init__(
         self,
-        rhs: Callable[..., Any],
+        rhs: Callable,
         u0: Any,
         params: Any = None,
         t0: float = 0.0,
@@ -123,6 +128,12 @@ class ODEGP(GaussianProcess):
             Known standard errors, shaped like `y`, added to the noise.
         **kwargs
             Passed to the variable, such as `dims`.
+
+        Examples
+        --------
+        >>> with pm.Model():
+        ...     ode = ODEGP(lambda u, t, k: -k * u, u0=1.0, params=pm.HalfNormal("k"))
+        ...     y = ode.marginal_likelihood("y", [1, 2, 3], [0.61, 0.36, 0.22], noise=0.01)
         """
         with self._adding(name) as model:
             noise = noise_or_sigma(noise, sigma)
@@ -158,6 +169,11 @@ class ODEGP(GaussianProcess):
             A point, as from ``pm.find_MAP``, for `predict` or for ``pm.sample(initvals=...)``. The samplers add a
             jitter of ±1 to it, which can undo the search: pass ``compile_kwargs={"jitter_rvs": set()}`` for
             nutpie, or ``init="adapt_diag"`` for PyMC's own NUTS.
+
+        Examples
+        --------
+        >>> ode.find_start(progressbar=False)["k"].round(1).item()
+        0.5
         """
         return find_start(self.model, self._observed, start, progressbar)
 

@@ -8,7 +8,8 @@ Its ``x_0`` also gains the variance ``w_(p+i)``, the *slack*: a random walk that
 
 import functools
 import math
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,11 +22,11 @@ Array = np.ndarray
 class WienerPrior(NamedTuple):
     """The moves for one size of state. `A` and `Q` are flat, ``(q + 1, q + 1)``."""
 
-    fill: Any
-    shift: Any
-    move: Any
-    unshift: Any
-    unmove: Any
+    fill: Callable
+    shift: Callable
+    move: Callable
+    unshift: Callable
+    unmove: Callable
     unit: np.ndarray
     """``Q`` for a whole step."""
     initial: np.ndarray
@@ -36,7 +37,8 @@ class WienerPrior(NamedTuple):
 def wiener_prior(p: int, q: int) -> WienerPrior:
     """Return the moves for `p` outputs at order `q`."""
     n, D, factorial = q + 1, p * (q + 1), math.factorial
-    (put, add, _), pairs = lanes(D), [(i, j) for i in range(n) for j in range(n)]
+    put, add, _ = lanes(D)
+    pairs = [(i, j) for i in range(n) for j in range(n)]
     binomial = np.array([float(math.comb(j, i)) for i, j in pairs])
     scales = np.array([factorial(i) * factorial(q - i) for i in range(n)], float)
     unit = np.array([1.0 / ((2 * q + 1 - i - j) * scales[i] * scales[j]) for i, j in pairs])

@@ -1,12 +1,13 @@
 """An initial value problem with its solver's settings, and its solution at one value of the parameters."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from pytensor.graph import Variable
 
 from pymc_mogp.backends.evaluate import Hyperparameters
+from pymc_mogp.backends.interpret import Tensor
 from pymc_mogp.backends.machine import TooLargeError, reserve
 from pymc_mogp.backends.routine import NumbaRoutine
 from pymc_mogp.data.points import Points
@@ -72,7 +73,8 @@ class InitialValueProblem:
         if times[0] < self.t0:
             raise ValueError(f"The solution starts at t0={self.t0:g}, but a time of {times[0]:g} was given.")
         positions = (times - self.t0) / settings[STEP]
-        work, way_out = f"A grid of {positions[-1]:,.0f} steps", "Lower `substeps`, or stay closer to `t0`."
+        work = f"A grid of {positions[-1]:,.0f} steps"
+        way_out = "Lower `substeps`, or stay closer to `t0`."
         if positions[-1] >= MOST_STEPS:
             raise TooLargeError(f"{work} is more than the limit of {MOST_STEPS:,}. {way_out}")
         reserve(16.0 * columns(self.field.outputs, self.order).width * (positions[-1] + self.max_steps), work, way_out)
@@ -84,7 +86,7 @@ class InitialValueProblem:
         settings = self.settings(points.inputs[:, 0])
         return [settings, self.positions(times_of(points), settings), points.output.astype(np.int32), points.cell]
 
-    def rate(self, diffusion: Any, settings: Any) -> Any:
+    def rate(self, diffusion: Tensor, settings: Tensor) -> Tensor:
         """Return the variance factor of a base step, ``κ h^(2q+1)``, from arrays or tensors."""
         return diffusion * settings[STEP] ** (2 * self.order + 1)
 
@@ -101,10 +103,12 @@ class ODESolution:
         self, problem: InitialValueProblem, hyper: Hyperparameters, settings: Array, series: TimePoints
     ) -> None:
         field, self.settings, self.variances = problem.field, settings, series.variances
-        self.size, self.output = (field.outputs, problem.order), series.output.astype(np.int32)
+        self.size = (field.outputs, problem.order)
+        self.output = series.output.astype(np.int32)
         u0, theta, fixed, diffusion = map(hyper.value, problem.graphs)
         given = u0, theta, problem.rate(diffusion, settings), series.variances, series.values, fixed, settings
-        addresses, positions = np.array([field.compiled.forward.address]), problem.positions(series.times, settings)
+        addresses = np.array([field.compiled.forward.address])
+        positions = problem.positions(series.times, settings)
         plan, self.nodes, self.rows, (_, status) = NumbaRoutine(forward, *self.size)(
             *given, positions, self.output, addresses
         )

@@ -1,14 +1,9 @@
-"""Conditioning on everything that a forward pass has recorded, with the field linearised as it was there.
-
-As in `statespace.smoother`, the adjoint then carries the slope ``m̄`` and the curvature ``Λ`` of the later
-observations' log density. A query with the record ``v`` has the mean ``c·m + v·m̄`` and the variance ``c·v − vᵀΛv``.
-"""
+"""Conditioning on everything that a forward pass has recorded, with the field linearised as it was there."""
 
 from collections.abc import Callable
 
 import numpy as np
 
-from pymc_mogp.backends.routine import inner
 from pymc_mogp.backends.simd import lanes
 from pymc_mogp.dynamics.ode.equation import equation
 from pymc_mogp.dynamics.ode.prior import wiener_prior
@@ -26,51 +21,33 @@ def smoother(p: int, q: int) -> Callable:
     −1 outside all blocks. Row ``i`` of the second moments holds point ``i`` with itself and its block's later
     points, by rank, in `width` columns; points outside all blocks have no row.
     """
-    D, RECORDS, spread, moves = p * (q + 1), columns(p, q).records, equation(p, q).spread, wiener_prior(p, q)
-    (_, _, update_vjp, innovation_vjp), (put, _, dot) = kalman(D), lanes(D)
-    fill, unshift, unmove = moves.fill, moves.unshift, moves.unmove
-
-    @inner
-    def reverse(W: Array, V: Array, c: Array, dv: Array, query: bool, carried: Array, held: int, found: Array) -> tuple:
-        """Step back over the record `V` of the row `c`. Write its covariance with each held point to `found`."""
-        r, s = V[D], V[D + 1]
-        V[D], V[D + 1] = 0.0, 1.0 if query else s
-        slope, ds = update_vjp(W, V, 0, dv)
-        first, own = (slope, s + 2.0 * ds) if query else (r / s - slope, 1.0 / s - 2.0 * ds)
-        for h in range(held):
-            found[h] = dot(carried, h * D, V, 0) / (1.0 if query else -s)
-            for j in range(0 if query else 2 * p):
-                carried[h * D + j] += found[h] * c[j]
-        put(carried, held * D, -1.0, dv, 0)
-        for j in range(2 * p):
-            carried[held * D + j] += c[j] * (1.0 if query else own)
-            dv[j] -= 0.5 * own * c[j]
-        for j in range(0 if query else 2 * p):
-            if c[j] != 0.0:
-                innovation_vjp(W, dv, -first, j, c[j])
-        return first, own
+    D, RECORDS = p * (q + 1), columns(p, q).records
+    spread, step_back, index = equation(p, q).spread, kalman(D).smooth, np.arange(2 * p)
+    fill, _, _, unshift, unmove, *_ = wiener_prior(p, q)
 
     def ode_smoother(nodes: Array, rows: Array, settings: Array, output: Array, rank: Array, width: Array) -> tuple:
         W, scratch, dv, V, c = np.zeros(D * (D + 1)), np.empty(2 * D * D), np.empty(D), np.empty(D + 2), np.empty(2 * p)
-        A, Q, unused, size = np.empty((q + 1) ** 2), np.empty((q + 1) ** 2), np.zeros(p), width[0]
+        A, Q, unused = np.empty((q + 1) ** 2), np.empty((q + 1) ** 2), np.zeros(p)
+        size = width[0]
         k, i, place, held = len(nodes), len(rows), 0, 0
         for j in range(i):
             place += rank[j] >= 0
-        # For each later point of the present block: the vector that, times v, gives its covariance with v's point.
         carried, found = np.empty((size + 1) * D), np.empty(size)
         firsts, seconds = np.empty(i), np.zeros((place, size))
         while i > 0:
             is_point = rows[i - 1, NEXT] == k
             i, k = i - is_point, k - (not is_point)
             row = rows[i] if is_point else nodes[k]
-            for o in range(0 if is_point else p - 1, -1, -1):
+            records = 1 if is_point else p
+            for o in range(records - 1, -1, -1):
                 for j in range(D + 2):
                     V[j] = row[(RECORD if is_point else RECORDS + o * (D + 2)) + j]
                 for j in range(2 * p):
                     c[j] = is_point and j == output[i] % p
                 if not is_point:
                     spread(c, 0, 1.0, row, o, row[SHARE] * settings[STEP])
-                first, own = reverse(W, V, c, dv, is_point and output[i] >= p, carried, held, found)
+                query = is_point and output[i] >= p
+                first, own = step_back(W, V, 0, (index, c), query, dv, (carried, held, found))
             if is_point:
                 firsts[i] = first + (row[PREDICTED] if output[i] >= p else 0.0)
             if is_point and rank[i] >= 0:
@@ -96,19 +73,21 @@ def perturber(p: int, q: int) -> Callable:
     that the error would have caused (Matheron's rule). `normals` has ``D + 1`` columns, and a row for each node
     and each point.
     """
-    D, (W, _, _, _, RECORDS, _, _), moves = p * (q + 1), columns(p, q), wiener_prior(p, q)
-    spread, (_, add, dot), n = equation(p, q).spread, lanes(D), q + 1
-    fill, shift, root, initial = (
-        moves.fill,
-        moves.shift,
-        np.linalg.cholesky(moves.unit.reshape(n, n)),
-        moves.initial**0.5,
-    )
+    D = p * (q + 1)
+    W, _, _, _, RECORDS, _, _ = columns(p, q)
+    moves = wiener_prior(p, q)
+    spread = equation(p, q).spread
+    _, add, dot = lanes(D)
+    n = q + 1
+    fill, shift = moves.fill, moves.shift
+    root, initial = np.linalg.cholesky(moves.unit.reshape(n, n)), moves.initial**0.5
 
     def ode_perturber(
         given_nodes: Array, given_rows: Array, settings: Array, output: Array, variances: Array, normals: Array
     ) -> tuple:
-        nodes, rows, error, c = given_nodes.copy(), given_rows.copy(), np.empty(D), np.empty(D)
+        nodes = given_nodes.copy()
+        rows = given_rows.copy()
+        error, c = np.empty(D), np.empty(D)
         A, Q, k, i = np.empty(n * n), np.empty(n * n), 1, 0
         for j in range(D):
             error[j] = initial[j // p] * np.sqrt(nodes[0, W + j % p]) * normals[0, j]
@@ -117,13 +96,14 @@ def perturber(p: int, q: int) -> Callable:
             row, z = rows[i] if is_point else nodes[k], normals[k + i]
             fill(A, Q, row[RATIO], row[FRACTION])
             shift(error, error, 0, A)
-            for j in range(D if row[FRACTION] else 0):
-                scale = np.sqrt(nodes[k, W + j % p]) * row[FRACTION] ** (q - j // p + 0.5)
+            for j in range(D):
+                scale = np.sqrt(nodes[k, W + j % p]) * row[FRACTION] ** (q - j // p + 0.5) if row[FRACTION] else 0.0
                 for a in range(j // p + 1):
                     error[j] += scale * root[j // p, a] * z[a * p + j % p]
             if is_point and output[i] >= p:
                 row[PREDICTED] += error[output[i] - p]
-            for o in range((output[i] < p) * 1 if is_point else p):
+            records = p if not is_point else 1 if output[i] < p else 0  # a query has taught the filter nothing
+            for o in range(records):
                 record = RECORD if is_point else RECORDS + o * (D + 2)
                 if is_point:
                     r = error[output[i]] + np.sqrt(variances[i]) * z[D]

@@ -49,7 +49,9 @@ class _Search(Objective):
             raise ValueError("`find_start` needs a model with free variables, all of them continuous.")
         if unknown := set(start or ()) - {*model.named_vars, *(value.name for value in model.value_vars)}:
             raise ValueError(f"`start` names `{unknown.pop()}`, which is not a variable of the model.")
-        logp, self.settings, loose = model.logp(), [pytensor.shared(np.zeros(1)) for _ in trajectories], {}
+        logp = model.logp()
+        self.settings = [pytensor.shared(np.zeros(1)) for _ in trajectories]
+        loose = {}
         calls = {getattr(node.op, "routine", None): node for node in applys_between([], [logp])}
         for node, own in zip((calls[trajectory.routine] for trajectory in trajectories), self.settings, strict=True):
             loose[node.outputs[0]] = node.op(*node.inputs[:SETTINGS], own, *node.inputs[SETTINGS + 1 :])[0]
@@ -68,7 +70,7 @@ class _Search(Objective):
         return logp, gradient * self.widths
 
     def advance(self, gain: float, runs: int) -> float:
-        """Climb from `x`, with new widths for each of `runs`, until one wins under `gain`. Return the height."""
+        """Maximise from `x`, with new widths for each of `runs`, until one wins under `gain`. Return the density."""
         for _ in range(runs):
             z = self.x / self.widths
             base, slope = self(z)
@@ -85,7 +87,8 @@ class _Search(Objective):
 
 def _loosened(trajectory: Trajectory, hyper: Hyperparameters, stage: float) -> Array:
     """Return the settings of `trajectory` for a stage that starts from `hyper`."""
-    (points, settings, series), p = trajectory.observed(hyper), trajectory.form.outputs
+    points, settings, series = trajectory.observed(hyper)
+    p = trajectory.form.outputs
     everywhere = arrange(InputFormat(p, 1, wide=True), "t", points.inputs)
     solution = ODESolution(trajectory.problem, hyper, settings, queries(everywhere, p))
     solved, steps = solution.smooth(np.full(len(everywhere), -1))[0], len(solution.nodes)
@@ -103,7 +106,7 @@ def _loosened(trajectory: Trajectory, hyper: Hyperparameters, stage: float) -> A
 def find_start(
     model: pm.Model, own: Trajectory, start: Mapping[str, Any] | None, progressbar: bool
 ) -> dict[str, Array]:
-    """Return the peak of `model`, which holds the law `own`. See `ODEGP.find_start`."""
+    """Return the peak of `model`, which holds `own`. See `ODEGP.find_start`."""
     everywhere = (getattr(variable.owner.op, "distribution", None) for variable in model.observed_RVs)
     trajectories = [
         own,

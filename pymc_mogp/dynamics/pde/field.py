@@ -3,20 +3,20 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
 
 from pymc_mogp.backends.interpret import Interpreted
 from pymc_mogp.cov.derivatives import Derivatives, Order
+from pymc_mogp.cov.stacked import Kernel
 from pymc_mogp.dynamics.pde.terms import Slot, require_fixed
 
 CHUNK = 16_384  # pairs of points evaluated at once, so that temporaries stay in the cache
 
 
 @lru_cache(maxsize=64)
-def block_function(kernel: Any, left: tuple[Order, ...], right: tuple[Order, ...]) -> tuple[Any, np.ndarray]:
+def block_function(kernel: Kernel, left: tuple[Order, ...], right: tuple[Order, ...]) -> tuple[Interpreted, np.ndarray]:
     """A function from lags to the distinct covariance blocks, and which of them each pair of orders has."""
     orders = list(dict.fromkeys(left + right))
     lags = [pt.dmatrix() for _ in left[0]]
@@ -31,7 +31,7 @@ def block_function(kernel: Any, left: tuple[Order, ...], right: tuple[Order, ...
 class UnknownPrior:
     """One unknown's GP: a constant `mean`, and `kernel` times `variance` with its lengths times `stretch`."""
 
-    kernel: Any
+    kernel: Kernel
     orders: tuple[Order, ...]  # the derivatives that the equations read, the value first
     mean: float
     variance: float

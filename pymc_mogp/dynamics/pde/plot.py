@@ -1,7 +1,7 @@
 """The picture of a PDE solution."""
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import xarray as xr
@@ -9,6 +9,7 @@ import xarray as xr
 from pymc_mogp.dynamics.pde.points import between
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 KernelReader = Callable[[np.ndarray], xr.Dataset]
@@ -39,18 +40,18 @@ def draw(
     return figure
 
 
-def draw_values(ax: Any, points: np.ndarray, values: xr.DataArray) -> None:
+def draw_values(ax: "Axes", points: np.ndarray, values: xr.DataArray) -> None:
     """A curve over one column, a map over two, and over more a scatter that projects on the first two."""
     if points.shape[1] == 1:
         ax.plot(points[:, 0], values)
     elif points.shape[1] == 2:
-        ax.figure.colorbar(ax.tripcolor(*points.T, values, shading="gouraud", rasterized=True))
+        ax.figure.colorbar(ax.tripcolor(points[:, 0], points[:, 1], values, shading="gouraud", rasterized=True))
     else:
-        ax.figure.colorbar(ax.scatter(*points.T[:2], c=values, s=8))
+        ax.figure.colorbar(ax.scatter(points[:, 0], points[:, 1], c=values, s=8))
     ax.set(**dict(zip(["xlabel", "ylabel"], values.coords, strict=False)))
 
 
-def draw_history(ax: Any, history: xr.Dataset) -> None:
+def draw_history(ax: "Axes", history: xr.Dataset) -> None:
     curves = {f"change of {name}": values for name, values in history.items()}
     for label, values in (curves | {"residual": history["residual"]}).items():
         ax.plot(history["step"], np.log10(values.where(values > 0)), label=label)

@@ -4,10 +4,12 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import scipy
 from numpy.typing import ArrayLike
 from scipy.spatial import KDTree
+
+from pymc_mogp.data.arrays import as_numbers
+from pymc_mogp.data.labels import as_pandas, by_name, find, names_of
 
 
 class Box:
@@ -17,6 +19,11 @@ class Box:
     ----------
     *limits : (low, high)
         One pair for each input column.
+
+    Examples
+    --------
+    >>> Box((0, 1), (0, 2)).grid(3).shape
+    (9, 2)
     """
 
     def __init__(self, *limits: Sequence[float]) -> None:
@@ -49,12 +56,10 @@ class Box:
 
 def read_points(X: ArrayLike, label: str, columns: Sequence[str] | None = None) -> np.ndarray:
     """`X` as finite floats, ``(n, d)``. With `columns`, it must have those, and one point may be a vector."""
-    if isinstance(X, pd.DataFrame) and columns and set(columns) <= set(map(str, X.columns)):
-        X = X.rename(columns=str)[list(columns)]
-    try:
-        points = np.array(X, dtype=float)
-    except (TypeError, ValueError) as error:
-        raise TypeError(f"{label} must be an array of numbers, of shape (points, columns): {error}") from None
+    table, name = as_pandas(X), label.strip("`")
+    if columns and min(find(columns, names_of(table, 1) or ())) >= 0:
+        table = by_name(table, {1: columns}, name)
+    points = as_numbers(table, name)
     shape = points.shape
     if points.ndim < 2:
         points = points.reshape((1, -1) if columns and len(columns) > 1 else (-1, 1))

@@ -1,6 +1,6 @@
 """A checked system of equations."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from pymc_mogp.dynamics.pde.points import read_points
 from pymc_mogp.dynamics.pde.terms import PointwiseFunction, Slot, Unknowns
 
 
-def require_known(names: Any, known: Collection[str], label: str, kind: str) -> None:
+def require_known(names: Iterable[str], known: Collection[str], label: str, kind: str) -> None:
     for name in names:
         if name not in known:
             raise ValueError(f"{label} names {name!r}, which is not among the {kind} {list(known)}.")
@@ -28,12 +28,12 @@ class PDESystem:
 
     def __init__(
         self,
-        equations: Callable[..., Any],
+        equations: Callable,
         conditions: Sequence[Any],
         outputs: Sequence[str],
         positive: Collection[str],
         evolve: Mapping[str, str],
-        track: Callable[..., Any] | None,
+        track: Callable | None,
         columns: Sequence[str],
     ) -> None:
         if not outputs or len(set(outputs)) < len(outputs):
@@ -51,16 +51,14 @@ class PDESystem:
         self.value_rows = [self.slots.index((name, self.zero)) for name in outputs]
         self.logged = np.array([name in positive for name in outputs])[:, None]
 
-    def trace(self, function: Callable[..., Any], label: str) -> PointwiseFunction:
+    def trace(self, function: Callable, label: str) -> PointwiseFunction:
         return PointwiseFunction(function, Unknowns(self.outputs, self.positive, len(self.columns)), label)
 
     def _condition(self, pair: Any, label: str) -> tuple[np.ndarray, PointwiseFunction]:
         if not isinstance(pair, tuple | list) or len(pair) != 2 or not callable(pair[1]):
             raise TypeError(f"`conditions` must be a list of (points, function) pairs, but {label} is not one.")
-        points, terms = (
-            read_points(pair[0], f"The points of {label}", self.columns),
-            self.trace(pair[1], label),
-        )
+        points = read_points(pair[0], f"The points of {label}", self.columns)
+        terms = self.trace(pair[1], label)
         terms.require_pointwise(points)
         return points, terms
 

@@ -3,15 +3,13 @@
 from collections.abc import Generator, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any
 
 import numpy as np
 
-from pymc_mogp.dynamics.pde.collocation import Collocation, Iterate
+from pymc_mogp.cov.stacked import Kernel
+from pymc_mogp.dynamics.pde.collocation import Collocation, Iterate, Pace, march, meet_conditions
 from pymc_mogp.dynamics.pde.field import Field, UnknownPrior
-from pymc_mogp.dynamics.pde.rows import Rows
-from pymc_mogp.dynamics.pde.scales import Scales, spread
-from pymc_mogp.dynamics.pde.stepping import Pace, march, meet_conditions
+from pymc_mogp.dynamics.pde.rows import Rows, Scales, spread
 from pymc_mogp.dynamics.pde.verdict import LOST, Verdict, judge
 
 MAX_ROWS, MAX_VALUES = 4000, 8000
@@ -52,7 +50,7 @@ def too_large(rows: Rows) -> str:
 class SteadyStateSearch:
     """Looks for a solution that passes every check."""
 
-    def __init__(self, rows: Rows, kernels: Mapping[str, Any], guess: np.ndarray, tol: float, max_steps: int):
+    def __init__(self, rows: Rows, kernels: Mapping[str, Kernel], guess: np.ndarray, tol: float, max_steps: int):
         self.rows, self.problem, self.kernels, self.guess = rows, rows.problem, kernels, guess
         self.tol, self.max_steps = tol, max_steps
         self.outcomes: list[Outcome] = []

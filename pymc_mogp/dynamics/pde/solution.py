@@ -1,7 +1,7 @@
 """The result of `solve_pde`."""
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import xarray as xr
@@ -64,22 +64,42 @@ class PDESolution:
 
         `derivative` lists the columns to differentiate along, as in ``u["V"].d``: ``(0, 0)`` gives the second
         derivative along column 0.
+
+        Examples
+        --------
+        >>> solution.predict([0.5])["w"].round(3).item()
+        1.0
         """
         columns = np.atleast_1d(derivative).tolist()
         return self.evaluate(lambda u, x: {name: u[name].d(*columns) for name in u}, X)
 
     def residual(self, X: ArrayLike) -> xr.Dataset:
-        """Each equation's residual at `X`, in its own units. An inequality's is 0 where it holds."""
+        """Each equation's residual at `X`, in its own units. An inequality's is 0 where it holds.
+
+        Examples
+        --------
+        >>> misfit = solution.residual([0.25, 0.75])["poisson"]
+        """
         terms = self._problem.equations
         residual = self._dataset(terms, X)
         return residual.assign({name: residual[name].clip(max=0.0) for name in terms.inequalities})
 
-    def evaluate(self, function: Callable[..., Any], X: ArrayLike) -> xr.Dataset:
-        """The quantities that ``function(u, x)`` returns, written like ``equations``, at `X`."""
+    def evaluate(self, function: Callable, X: ArrayLike) -> xr.Dataset:
+        """The quantities that ``function(u, x)`` returns, written like ``equations``, at `X`.
+
+        Examples
+        --------
+        >>> flux = solution.evaluate(lambda u, x: {"flux": -u["w"].d(0)}, [0.0, 1.0])
+        """
         return self._dataset(self._problem.trace(function, "`function`"), X)
 
     def plot(self) -> "Figure":
-        """Draw the unknowns, the tracked quantities, the residuals and the history."""
+        """Draw the unknowns, the tracked quantities, the residuals and the history.
+
+        Examples
+        --------
+        >>> figure = solution.plot()
+        """
         quantities = [self.predict, *(lambda X, t=t: self._dataset(t, X) for t in self._problem.tracked)]
         return draw(quantities, self.residual, self._outcome.field.points, self.history, self.converged)
 

@@ -83,6 +83,12 @@ def solve_pde(
     -------
     PDESolution
         The best iterate. If it is not `converged`, a `RuntimeWarning` says why.
+
+    Examples
+    --------
+    >>> ends = [0.0, 1.0], lambda u, x: {"ends": u["w"]}
+    >>> equations = lambda u, x: {"poisson": u["w"].d(0, 0) + 8}
+    >>> solution = solve_pde(equations, Box((0, 1)).grid(30), "w", conditions=[ends], progressbar=False)
     """
     check_settings(dt, tol, max_steps, refine)
     points = read_points(X, "`X`")

@@ -93,7 +93,7 @@ class PointwiseFunction:
         The slots that any of them depends on.
     """
 
-    def __init__(self, function: Callable[..., Any], u: Unknowns, label: str) -> None:
+    def __init__(self, function: Callable, u: Unknowns, label: str) -> None:
         self.label = label
         if not callable(function):
             raise TypeError(f"{label} must be a function of (u, x), not {type(function).__name__}.")
@@ -127,16 +127,16 @@ class PointwiseFunction:
         return value.astype("float64")
 
     @cached_property
-    def _values(self) -> Callable[..., Any]:
+    def _values(self) -> Callable:
         return Interpreted(self.inputs, self.graphs)
 
     @cached_property
-    def _slopes(self) -> Callable[..., Any]:
+    def _slopes(self) -> Callable:
         tensors = dict(zip(self.slots, self.inputs[1:], strict=True))
         pairs = zip(self.graphs, self.reads.values(), strict=True)
         return Interpreted(self.inputs, [s for g, read in pairs for s in slopes(g, [tensors[k] for k in read])])
 
-    def _call(self, function: Callable[..., Any], x: np.ndarray, z: Values) -> list[np.ndarray]:
+    def _call(self, function: Callable, x: np.ndarray, z: Values) -> list[np.ndarray]:
         with np.errstate(all="ignore"):
             return function(x, *(z[slot] for slot in self.slots))
 

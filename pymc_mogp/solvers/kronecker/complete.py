@@ -1,5 +1,9 @@
 """The log density and its gradient when every output is seen at every site.
 
+``Q`` is a product of blocks ``I − V S Vᵀ`` of Householder reflections. The one that starts at row ``k`` of
+`reflectors` acts on the indices from ``k + 1``. Applying the blocks to both sides of a symmetric matrix takes
+``2n³`` operations, half of what forming ``Q`` and multiplying would.
+
 Both routes take ``K``, ``λ`` and each rotated output's sides `a`, ``(p, R, n)``. They overwrite `a` with ``C_j⁻¹ a_j``,
 fill `traces` with ``tr C_j⁻¹K`` and ``tr C_j⁻¹``, and return ``Σ log|C_j|`` and the upper triangle of
 ``Σ λ_j C_j⁻¹``.
@@ -9,18 +13,66 @@ from collections.abc import Callable
 
 import numpy as np
 
-from pymc_mogp.backends.lapack import (
-    fortran,
-    product,
-    product_transposed,
-    solve_and_invert,
-    transposed_product,
-)
+from pymc_mogp.backends.lapack import fortran, product, product_transposed, solve_and_invert, transposed_product
 from pymc_mogp.backends.routine import inner
-from pymc_mogp.solvers.gaussian import log_normal
-from pymc_mogp.solvers.kronecker.tridiagonal import into_basis, out_of_basis, tridiagonalise
+from pymc_mogp.solvers.factor import log_normal
 from pymc_mogp.solvers.linear import integrate_rotated, linked
 from pymc_mogp.solvers.rotation import rotate, rotate_back
+
+
+@inner
+def tridiagonalise(K: np.ndarray) -> tuple:
+    """Return the diagonal of ``T``, the entries beside it, and ``Q`` as `reflectors` and each block's ``S``."""
+    n = len(K)
+    width = 16 if n < 512 else 48
+    reflectors, diagonal, off, tau = K.copy(), np.empty(n), np.zeros(n), np.empty(n)
+    work, info = np.empty((8 if n < 512 else 32) * n), np.empty(1, np.int32)
+    fortran("dsytrd", "L", n, reflectors, n, diagonal, off, tau, work, len(work), info)
+    S = np.empty(((n + width - 2) // width, width, width))
+    for block in range(len(S)):
+        k = block * width
+        count = min(width, n - k - 1)
+        for j in range(k, k + count):
+            for i in range(k + 1, j + 2):
+                reflectors[j, i] = i > j
+        fortran("dlarft", "F", "C", n - k - 1, count, reflectors[k, k + 1 :], n, tau[k:], S[block], width)
+    return diagonal, off, (reflectors, S)
+
+
+@inner
+def into_basis(Q: tuple, rows: np.ndarray) -> None:
+    """Overwrite each of `rows` with ``Qᵀ`` times it."""
+    reflectors, S = Q
+    p, n = rows.shape
+    width = S.shape[1]
+    work = np.empty(width * p)
+    for block in range(len(S)):
+        k = block * width
+        m, count, V = n - k - 1, min(width, n - k - 1), reflectors[k, k + 1 :]
+        fortran("dlarfb", "L", "T", "F", "C", m, p, count, V, n, S[block], width, rows[0, k + 1 :], n, work, p)
+
+
+@inner
+def out_of_basis(Q: tuple, rows: np.ndarray, M: np.ndarray) -> None:
+    """Overwrite each of `rows` with ``Q`` times it, and the upper triangle of symmetric `M` with ``Q M Qᵀ``."""
+    reflectors, S = Q
+    p, n = rows.shape
+    width = S.shape[1]
+    W, small = np.empty(width * max(n, p)), np.empty(width * width)
+    for block in range(len(S) - 1, -1, -1):
+        k = block * width
+        m = n - k - 1
+        count = min(width, n - k - 1)
+        V, corner = reflectors[k, k + 1 :], M[k + 1, k + 1 :]
+        fortran("dlarfb", "L", "N", "F", "C", m, p, count, V, n, S[block], width, rows[0, k + 1 :], n, W, p)
+        fortran("dlarfb", "L", "N", "F", "C", m, k + 1, count, V, n, S[block], width, M[0, k + 1 :], n, W, n)
+        # The corner loses V Wᵀ + W Vᵀ, where W = X − V S Vᵀ X / 2 and X = corner · V Sᵀ.
+        fortran("dsymm", "L", "L", m, count, 1.0, corner, n, V, n, 0.0, W, n)
+        fortran("dtrmm", "R", "U", "T", "N", m, count, 1.0, S[block], width, W, n)
+        fortran("dgemm", "T", "N", count, count, m, 1.0, V, n, W, n, 0.0, small, width)
+        fortran("dtrmm", "L", "U", "N", "N", count, count, 1.0, S[block], width, small, width)
+        fortran("dgemm", "N", "N", m, count, count, -0.5, V, n, small, width, 1.0, W, n)
+        fortran("dsyr2k", "L", "N", m, count, -1.0, V, n, W, n, 1.0, corner, n)
 
 
 @inner
@@ -51,7 +103,8 @@ def _factorise_each(K: np.ndarray, signal: np.ndarray, a: np.ndarray, traces: np
 def _reduce_once(K: np.ndarray, signal: np.ndarray, a: np.ndarray, traces: np.ndarray) -> tuple:
     # K = Q T Qᵀ with T tridiagonal, so that each λ_j T + I costs O(n) to factorise and O(n²) to invert.
     n, logdet = len(K), 0.0
-    (diagonal, off, Q), M = tridiagonalise(K), np.zeros((n, n))
+    diagonal, off, Q = tridiagonalise(K)
+    M = np.zeros((n, n))
     into_basis(Q, a.reshape(-1, n))
     pivot, link, row = np.empty(n), np.empty(n), np.zeros(n + 1)
     for j in range(len(a)):
@@ -91,7 +144,8 @@ def _sides(Pt: np.ndarray, residual: np.ndarray, features: np.ndarray) -> np.nda
     """Return the sides of each rotated output, ``(p, 1 + m, n)``, given the monomials of each value on a full grid."""
     p, m = len(Pt), features.shape[1]
     n = len(residual) // p
-    rotated, sides = product_transposed(Pt, residual.reshape(n, p)), np.empty((p, 1 + m, n))
+    rotated = product_transposed(Pt, residual.reshape(n, p))
+    sides = np.empty((p, 1 + m, n))
     for j in range(p):
         for i in range(n):
             sides[j, 0, i] = rotated[j, i]
@@ -128,7 +182,9 @@ def complete(reduce: bool) -> Callable:
             fortran("dgemm", "T", "N", R, R, n, 1.0, sides[j], n, solved[j], n, 0.0, grams[j], R)
         mixings, penalty, dprior, links = integrate_rotated(grams, Pt, prior)
 
-        a, weighted, slopes, quadratic = np.empty((p * R, n)), np.empty((p * R, n)), np.empty((p, n)), 0.0
+        a, weighted = np.empty((p * R, n)), np.empty((p * R, n))
+        slopes = np.empty((p, n))
+        quadratic = 0.0
         for j in range(p):
             fortran("dgemm", "N", "N", n, R, R, 1.0, solved[j], n, mixings[j], R, 0.0, a[j * R :], n)
             for s in range(R):

@@ -93,7 +93,9 @@ def projection(features: np.ndarray, solved: np.ndarray, Pt: np.ndarray, lost: n
 
 def _integrated(grid: Grid, residual: np.ndarray, prior: np.ndarray, features: np.ndarray) -> tuple:
     """Return the first mixed side, the solutions for the others in the eigenvectors, and the rest of `integrate`."""
-    (output, site), (p, n), K = grid.seen, grid.weight.shape, len(prior)
+    output, site = grid.seen
+    p, n = grid.weight.shape
+    K = len(prior)
     if not K:
         return residual, np.empty((0, p, n)), 0.0, np.empty((0, 0))
     at_sites = np.empty((n, K // p))

@@ -3,7 +3,6 @@ Gaussian models with iid observation noise". It never reads `noise_per_value`, w
 """
 
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -18,7 +17,7 @@ from pymc_mogp.solvers.dense import Dense
 from pymc_mogp.solvers.factor import Cholesky
 from pymc_mogp.solvers.kronecker.complete import complete
 from pymc_mogp.solvers.kronecker.grid import Grid, projection, with_gaps
-from pymc_mogp.solvers.posterior import Posterior, Wanted
+from pymc_mogp.solvers.posterior import NO_SPREAD, MeanAndSpread, Posterior, Wanted
 from pymc_mogp.solvers.rotation import rotation, rotation_obstacle, unrotate
 from pymc_mogp.solvers.tables import kernel_tables, table_cost, table_memory
 
@@ -59,7 +58,8 @@ class Kronecker(Solver):
         return f"one B on a {n:,} × {p} grid of inputs and outputs" + (f" with {g:,} cells missing" if g else "")
 
     def cost(self) -> float:
-        (n, p, g), K = self.sizes, self.structure.linear.size
+        n, p, g = self.sizes
+        K = self.structure.linear.size
         shared = table_cost(self.structure, self.points) + 1e-7 * p**2 + 4e-10 * (p**3 + K**3)
         shared += 2e-10 * n * (p + K) * (n + p + K)
         if g:
@@ -98,8 +98,11 @@ class Kronecker(Solver):
 class _Diagonalised(Posterior):
     def __init__(self, solver: Solver, hyper: Hyperparameters, residual: np.ndarray) -> None:
         super().__init__(solver.structure, solver.points, hyper)
-        [group], points = self.structure.groups, self.points
-        self.sites, self.K, self.residual = points.inputs, kernel_at(hyper, group, points), residual
+        [group] = self.structure.groups
+        points = self.points
+        self.sites = points.inputs
+        self.K = kernel_at(hyper, group, points)
+        self.residual = residual
         if len(points.site_position) > len(self.sites):
             self.sites, self.K = self.sites[points.site_position], self.K[points.site_position][:, points.site_position]
         self.B, self.noise = hyper.value(group.B), hyper.value(self.structure.noise)
@@ -115,7 +118,8 @@ class _Diagonalised(Posterior):
     def _solve(self, alone: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return `Grid.solve_sides`, with ``Pᵀ`` between its results. If `alone`, nothing else needs the grid."""
         if self.solved is None and alone and not self.gaps and len(self.B) <= 8:  # a few Cholesky factors cost less
-            (signal, Pt, _), identity = rotation(self.B, self.noise), np.eye(len(self.K))
+            signal, Pt, _ = rotation(self.B, self.noise)
+            identity = np.eye(len(self.K))
             sides = (np.column_stack([z, self.features]) for z in Pt @ self.residual.reshape(len(self.K), -1).T)
             solved = [
                 Cholesky((weight * self.K + identity).T).solve(z) for weight, z in zip(signal, sides, strict=True)
@@ -126,7 +130,7 @@ class _Diagonalised(Posterior):
             self.solved = solutions, self.grid.Pt, lost
         return self.solved
 
-    def moments(self, components: Selection, new: Points, wanted: Wanted) -> tuple[np.ndarray, Any]:
+    def moments(self, components: Selection, new: Points, wanted: Wanted) -> MeanAndSpread:
         groups, cells = self.structure.select(components), (new.position, new.output)
         cross = np.zeros((len(new.inputs), len(self.sites)))
         for group in groups:
@@ -135,7 +139,7 @@ class _Diagonalised(Posterior):
         mixing = Pt @ self.B
         mean = unrotate(np.tensordot(cross, solved, (1, 1)).swapaxes(0, 1), Pt, mixing, *cells)
         if wanted == "mean" and not lost.size:
-            return mean, None
+            return mean, NO_SPREAD
         grid = self.grid
         cross = cross @ grid.U
         regained = np.empty((len(new), grid.gaps))  # what the missing cells would have explained
@@ -143,7 +147,7 @@ class _Diagonalised(Posterior):
             regained[new.output == o] = cross[new.position[new.output == o]] @ (mixing[:, o] @ grid.correction).T
         mean[:, 1:] -= regained @ lost
         if wanted == "mean":
-            return mean, None
+            return mean, NO_SPREAD
         if wanted == "variance":
             explained = (cross**2 @ (grid.weight.T @ mixing**2))[cells] - (regained**2).sum(axis=1)
             return mean, variance_at(self.hyper, groups, new) - explained
@@ -151,9 +155,12 @@ class _Diagonalised(Posterior):
         return mean, covariance_at(self.hyper, groups, new) - explained
 
     def solutions(self, members: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        grid, site, output = self.grid, self.points.site[members], self.points.output[members]
-        (solved, Pt, lost), correction = self._solve(alone=False), grid.to_cells(grid.correction)[:, *grid.seen].T
-        alphas, H = unrotate(solved, Pt, Pt, self.points.site, self.points.output), correction[members]
+        grid = self.grid
+        site, output = self.points.site[members], self.points.output[members]
+        solved, Pt, lost = self._solve(alone=False)
+        correction = grid.to_cells(grid.correction)[:, *grid.seen].T
+        alphas = unrotate(solved, Pt, Pt, self.points.site, self.points.output)
+        H = correction[members]
         alphas[:, 1:] -= correction @ lost
         # Λ[(i, o), (k, o′)] = Σ_j P[o, j] P[o′, j] C_j⁻¹[i, k]. Sites at one input have consecutive numbers.
         step = np.where(members < 0, 0, site - site[:, :1])

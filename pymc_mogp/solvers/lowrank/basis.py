@@ -9,11 +9,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from math import prod
-from typing import Any, NamedTuple
+from types import ModuleType
+from typing import NamedTuple
 
 import numpy as np
+from pytensor.graph import Variable
 from scipy import sparse
 
+from pymc_mogp.backends.interpret import Tensor
 from pymc_mogp.solvers.lowrank.features import Reducer
 
 
@@ -30,7 +33,7 @@ class Sines(NamedTuple):
         """Angular frequencies, ``(size,)``."""
         return np.arange(1, self.size + 1) * (np.pi / (self.high - self.low))
 
-    def values(self, x: Any, order: int, xp: Any) -> Any:
+    def values(self, x: Tensor, order: int, xp: ModuleType) -> Tensor:
         """Return the derivatives of the given `order` at `x`, ``(n, size)``."""
         omega = self.frequencies
         amplitude = omega**order * np.sqrt(2 / (self.high - self.low))
@@ -41,7 +44,7 @@ class Fourier(NamedTuple):
     """A constant, then a sine and a cosine for each of `harmonics`, along `column`. `period` may be a tensor."""
 
     column: int
-    period: Any
+    period: Tensor
     harmonics: int
     origin: float = 0.0
 
@@ -56,11 +59,11 @@ class Fourier(NamedTuple):
         return (np.arange(self.size) + 1) // 2
 
     @property
-    def frequencies(self) -> Any:
+    def frequencies(self) -> Tensor:
         """Angular frequencies, ``(size,)``."""
         return 2 * np.pi * self.numbers / self.period
 
-    def values(self, x: Any, order: int, xp: Any) -> Any:
+    def values(self, x: Tensor, order: int, xp: ModuleType) -> Tensor:
         """Return the derivatives of the given `order` at `x`, ``(n, size)``."""
         omega, phase = self.frequencies, (order + 1 - np.arange(self.size) % 2) * np.pi / 2
         amplitude = xp.sqrt(np.where(self.numbers, 2.0, 1.0) / self.period) * (omega**order if order else 1.0)
@@ -70,6 +73,14 @@ class Fourier(NamedTuple):
 def combinations(values: Sequence[np.ndarray]) -> np.ndarray:
     """Return every choice of one entry from each of `values`, ``(choices, len(values))``; the last varies fastest."""
     return np.reshape(np.meshgrid(*values, indexing="ij"), (len(values), prod(map(len, values)))).T
+
+
+def row_products[T: (np.ndarray, Variable)](factors: Sequence[T]) -> T:
+    """Return every product of one column from each of `factors`, which have the same rows. The last varies fastest."""
+    result = factors[0]
+    for factor in factors[1:]:
+        result = (result[:, :, None] * factor[:, None, :]).reshape((factor.shape[0], result.shape[1] * factor.shape[1]))
+    return result
 
 
 class Basis(NamedTuple):
@@ -87,17 +98,14 @@ class Basis(NamedTuple):
         """Each function's angular frequency along each axis, ``(M, axes)``."""
         return combinations([axis.frequencies for axis in self.axes])
 
-    def features(self, X: Any, derivative: Sequence[int] = (), xp: Any = np) -> Any:
+    def features(self, X: Tensor, derivative: Sequence[int] = (), xp: ModuleType = np) -> Tensor:
         """Return the functions at `X`, ``(n, M)``, differentiated ``derivative[k]`` times along axis ``k``.
 
         With ``xp=pytensor.tensor`` the result is a graph.
         """
-        result, size = xp.ones_like(X[:, :1]), 1
-        for axis, order in zip(self.axes, derivative if len(derivative) else [0] * len(self.axes), strict=True):
-            size *= axis.size
-            values = axis.values(X[:, axis.column], order, xp)
-            result = (result[:, :, None] * values[:, None, :]).reshape((X.shape[0], size))
-        return result
+        orders = derivative if len(derivative) else [0] * len(self.axes)
+        factors = [axis.values(X[:, axis.column], order, xp) for axis, order in zip(self.axes, orders, strict=True)]
+        return row_products(factors or [xp.ones_like(X[:, :1])])
 
 
 @dataclass(frozen=True, eq=False)
@@ -160,12 +168,13 @@ class _Cosines(Reducer):
         """For each axis, the map from its cosines to the products of pairs of its sines."""
         maps = []
         for axis, length in zip(self.axes, self._lengths, strict=True):
-            j, cosines = np.arange(1, axis.size + 1), sparse.eye_array(length, format="csr") / (axis.high - axis.low)
+            j = np.arange(1, axis.size + 1)
+            cosines = sparse.eye_array(length, format="csr") / (axis.high - axis.low)
             maps.append(cosines[abs(j[:, None] - j).ravel()] - cosines[(j[:, None] + j).ravel()])
         return maps
 
 
-def _along_each(maps: Sequence[Any], array: np.ndarray) -> np.ndarray:
+def _along_each(maps: Sequence[sparse.sparray], array: np.ndarray) -> np.ndarray:
     """Apply ``maps[k]`` along axis ``k`` of `array`. The result is flat."""
     for matrix in maps:
         array = (matrix @ array.reshape(matrix.shape[1], -1)).T
@@ -204,7 +213,7 @@ class Bases:
 
     bases: Sequence[Basis]
 
-    def __call__(self, X: Any, xp: Any = np) -> Any:
+    def __call__(self, X: Tensor, xp: ModuleType = np) -> Tensor:
         parts = [basis.features(X, xp=xp) for basis in self.bases]
         return parts[0] if len(parts) == 1 else xp.concatenate(parts, axis=1)
 

@@ -12,16 +12,18 @@ import numpy as np
 
 from pymc_mogp.backends.lapack import factorise, finite, fortran, product, product_transposed, transposed_product
 from pymc_mogp.backends.routine import inner
-from pymc_mogp.solvers.gaussian import log_normal
+from pymc_mogp.solvers.factor import log_normal
 from pymc_mogp.solvers.linear import integrate
 from pymc_mogp.solvers.rotation import rotate
+
+Array = np.ndarray
 
 _UNSEEN = 1e-14  # signal over noise, summed over the data, below which a feature is left at its prior
 _FLOOR = 1e-14  # the smallest relative pivot of P
 
 
 @inner
-def _seen(spectra: np.ndarray, B: np.ndarray, variances: np.ndarray, gram: np.ndarray) -> tuple:
+def _seen(spectra: Array, B: Array, variances: Array, gram: Array) -> tuple:
     """Return the features that the data say anything about, at least one, and their part of `gram`."""
     kept, m = np.zeros(spectra.shape[1], np.int64), 0
     for j in range(len(kept)):
@@ -42,7 +44,7 @@ def _seen(spectra: np.ndarray, B: np.ndarray, variances: np.ndarray, gram: np.nd
 
 
 @inner
-def _rotated(spectrum: np.ndarray, B: np.ndarray, variances: np.ndarray, kept: np.ndarray) -> tuple:
+def _rotated(spectrum: Array, B: Array, variances: Array, kept: Array) -> tuple:
     """Return ``F`` and its inverse for one ``B``, such that outputs with one `gram` have independent latents."""
     p = len(B)
     noise, F, inverse = np.zeros((p, p)), np.empty((p, p, len(kept))), np.empty((p, p, len(kept)))
@@ -51,7 +53,7 @@ def _rotated(spectrum: np.ndarray, B: np.ndarray, variances: np.ndarray, kept: n
     signal, Pt, logdet = rotate(B, noise)
     for a in range(p):
         for j in range(len(kept)):
-            root = np.sqrt(spectrum[kept[j]] * max(signal[a], _FLOOR * signal[p - 1])) + 0.0 * logdet
+            root = np.sqrt(spectrum[kept[j]] * max(signal[a], _FLOOR * signal[p - 1])) if finite(logdet) else np.nan
             for o in range(p):
                 F[a, o, j] = root * variances[o] * Pt[a, o]
                 inverse[a, o, j] = Pt[a, o] / root if root > 0.0 else 0.0
@@ -59,7 +61,7 @@ def _rotated(spectrum: np.ndarray, B: np.ndarray, variances: np.ndarray, kept: n
 
 
 @inner
-def _triangular(spectra: np.ndarray, B: np.ndarray, kept: np.ndarray) -> tuple:
+def _triangular(spectra: Array, B: Array, kept: Array) -> tuple:
     """Return the Cholesky factor of each ``P_j``, and its inverse."""
     p = B.shape[1]
     F, inverse = np.zeros((p, p, len(kept))), np.zeros((p, p, len(kept)))
@@ -72,7 +74,10 @@ def _triangular(spectra: np.ndarray, B: np.ndarray, kept: np.ndarray) -> tuple:
                 rest = entry
                 for b in range(a):
                     rest -= F[b, o, j] * F[b, a, j]
-                F[a, o, j] = rest * inverse[a, a, j] if a < o else np.sqrt(max(rest, _FLOOR * entry) + 0.0 * rest)
+                if a < o:
+                    F[a, o, j] = rest * inverse[a, a, j]
+                else:
+                    F[o, o, j] = np.sqrt(max(rest, _FLOOR * entry)) if finite(rest) else np.nan
             inverse[o, o, j] = 1.0 / F[o, o, j] if F[o, o, j] > 0.0 else 0.0
             for a in range(o):
                 for b in range(a, o):
@@ -81,7 +86,7 @@ def _triangular(spectra: np.ndarray, B: np.ndarray, kept: np.ndarray) -> tuple:
 
 
 @inner
-def assemble(spectra: np.ndarray, B: np.ndarray, variances: np.ndarray, gram: np.ndarray) -> tuple:
+def assemble(spectra: Array, B: Array, variances: Array, gram: Array) -> tuple:
     """Return the features kept, ``F``, its inverse, and the upper triangles of ``A``'s blocks."""
     kept, part = _seen(spectra, B, variances, gram)
     p, m, separable = len(variances), len(kept), len(B) == 1 and len(gram) == 1
@@ -95,11 +100,8 @@ def assemble(spectra: np.ndarray, B: np.ndarray, variances: np.ndarray, gram: np
                 start = i if b == a else 0
                 target = row[b % width * m + start :]
                 for o in range(0 if separable else b, p):
-                    scale, products, loadings = (
-                        F[a, o, i] / variances[o],
-                        part[o % len(part), i, start:],
-                        F[b, o, start:],
-                    )
+                    scale = F[a, o, i] / variances[o]
+                    products, loadings = part[o % len(part), i, start:], F[b, o, start:]
                     for j in range(m - start):
                         target[j] += scale * products[j] * loadings[j]
             row[a % width * m + i] += 1.0
@@ -109,15 +111,15 @@ def assemble(spectra: np.ndarray, B: np.ndarray, variances: np.ndarray, gram: np
 def precision() -> Callable:
     """Return the routine for the features kept, ``F``, its inverse and the blocks of ``A``."""
 
-    def precision(spectra: np.ndarray, B: np.ndarray, variances: np.ndarray, gram: np.ndarray) -> tuple:
+    def precision(spectra: Array, B: Array, variances: Array, gram: Array) -> tuple:
         return assemble(spectra, B, variances, gram)
 
     return precision
 
 
 @inner
-def _invert_factor(U: np.ndarray) -> None:
-    """Invert the upper triangle of `U` in place, by doubling. OpenBLAS's own routine takes twice as long."""
+def _invert_factor(U: Array) -> None:
+    """Invert the upper triangle of `U` in place, by doubling. OpenBLAS's `dtrtri` takes twice as long."""
     n, size = len(U), 8
     for i in range(n - 1, -1, -1):
         U[i, i] = 1.0 / U[i, i]
@@ -135,9 +137,12 @@ def _invert_factor(U: np.ndarray) -> None:
 
 
 @inner
-def _solve(A: np.ndarray, F: np.ndarray, kept: np.ndarray, cross: np.ndarray, variances: np.ndarray) -> tuple:
+def _solve(A: Array, F: Array, kept: Array, cross: Array, variances: Array) -> tuple:
     """Factorise `A` in place. Return for each side ``A u`` and the mean of ``u``, ``(R, p m)``, then ``log|A|``."""
-    (R, p, _), m, size, info = cross.shape, len(kept), A.shape[1], np.empty(1, np.int32)
+    R, p, _ = cross.shape
+    m = len(kept)
+    size = A.shape[1]
+    info = np.empty(1, np.int32)
     pull = np.zeros((R, p * m))
     for r in range(R):
         for a in range(p):
@@ -153,9 +158,10 @@ def _solve(A: np.ndarray, F: np.ndarray, kept: np.ndarray, cross: np.ndarray, va
 
 
 @inner
-def _sides(cross: np.ndarray, squares: np.ndarray) -> tuple:
+def _sides(cross: Array, squares: Array) -> tuple:
     """Return `cross` for the sides ``[r, H]``, ``(R, p, M)``, and the side that each output's targets belong to."""
-    (T, p, M), monomials = cross.shape, squares.shape[1] - 1
+    T, p, M = cross.shape
+    monomials = squares.shape[1] - 1
     sides, place = np.zeros((T + (p - 1) * monomials, p, M)), np.empty((p, T), np.int64)
     for o in range(p):
         for t in range(T):
@@ -166,9 +172,7 @@ def _sides(cross: np.ndarray, squares: np.ndarray) -> tuple:
 
 
 @inner
-def _mixing(
-    pull: np.ndarray, u: np.ndarray, squares: np.ndarray, place: np.ndarray, variances: np.ndarray, prior: np.ndarray
-) -> tuple:
+def _mixing(pull: Array, u: Array, squares: Array, place: Array, variances: Array, prior: Array) -> tuple:
     """Return `integrate` for the sides, and the deviance of the data without ``log|C|``."""
     gram = product_transposed(pull[: 1 + len(prior)], u[: 1 + len(prior)])
     for i in range(len(gram)):
@@ -189,7 +193,7 @@ def _mixing(
 
 
 @inner
-def _mix(mixing: np.ndarray, sides: np.ndarray, transposed: bool) -> None:
+def _mix(mixing: Array, sides: Array, transposed: bool) -> None:
     """Apply `mixing`, or its transpose, to the first of `sides`, ``(R, size)``."""
     count = len(mixing)
     mixed = transposed_product(mixing, sides[:count]) if transposed else product(mixing, sides[:count])
@@ -199,7 +203,7 @@ def _mix(mixing: np.ndarray, sides: np.ndarray, transposed: bool) -> None:
 
 
 @inner
-def _covariances(A: np.ndarray, p: int, whole: bool) -> np.ndarray:
+def _covariances(A: Array, p: int, whole: bool) -> Array:
     """Return each feature's block of ``A⁻¹``, ``(m, p, p)``. If `whole`, the factors in `A` become all of it."""
     size, width, info = A.shape[1], p // len(A), np.empty(1, np.int32)
     m = size // width
@@ -212,17 +216,21 @@ def _covariances(A: np.ndarray, p: int, whole: bool) -> np.ndarray:
         for j in range(m):
             for b in range(width):
                 for a in range(b + 1):
-                    left, right, entry = A[k, a * m + j, b * m + j :], A[k, b * m + j, b * m + j :], 0.0
-                    for i in range(0 if whole else len(left)):
-                        entry += left[i] * right[i]
-                    blocks[j, k + a, k + b] = blocks[j, k + b, k + a] = left[0] if whole else entry
+                    left, right = A[k, a * m + j, b * m + j :], A[k, b * m + j, b * m + j :]
+                    entry = left[0]
+                    if not whole:
+                        entry = 0.0
+                        for i in range(len(left)):
+                            entry += left[i] * right[i]
+                    blocks[j, k + a, k + b] = blocks[j, k + b, k + a] = entry
     return blocks
 
 
 @inner
-def _second_moment(inverted: np.ndarray, F: np.ndarray, mean: np.ndarray, o: int, replicates: int) -> np.ndarray:
+def _second_moment(inverted: Array, F: Array, mean: Array, o: int, replicates: int) -> Array:
     """Return a matrix whose symmetric part is the posterior's ``Σ_r E[w wᵀ]`` for output `o`."""
-    (R, p, m), width = mean.shape, len(F) // len(inverted)
+    R, p, m = mean.shape
+    width = len(F) // len(inverted)
     moment = np.zeros((m, m))
     for i in range(m):
         target = moment[i]
@@ -231,7 +239,8 @@ def _second_moment(inverted: np.ndarray, F: np.ndarray, mean: np.ndarray, o: int
             for j in range(m):
                 target[j] += scale * others[j]
         for a in range(p if width == 1 else o + 1):
-            scale, row = 2.0 * replicates * F[a, o, i], inverted[a // width, a % width * m + i]
+            scale = 2.0 * replicates * F[a, o, i]
+            row = inverted[a // width, a % width * m + i]
             target[i] -= 0.5 * scale * row[a % width * m + i] * F[a, o, i]
             for b in range(a, a + 1 if width == 1 else o + 1):
                 start = i if b == a else 0
@@ -241,6 +250,39 @@ def _second_moment(inverted: np.ndarray, F: np.ndarray, mean: np.ndarray, o: int
     return moment
 
 
+@inner
+def _prior_gradient(
+    spectra: Array, B: Array, kept: Array, F: Array, inverse: Array, u: Array, blocks: Array, replicates: int
+) -> tuple:
+    """Return the gradients in `spectra` and `B`, and in the log variance of each output's weights, negated.
+
+    Feature ``j`` has ``dP = F⁻ᵀ H F⁻¹``, with ``H = Σ_r (E[u uᵀ] − I) / 2``.
+    """
+    R, p, m = u.shape
+    dspectra, dB, dscale = np.zeros(spectra.shape), np.zeros(B.shape), np.zeros(p)
+    half = np.empty((p, p))  # H F⁻¹
+    for j in range(m):
+        for a in range(p):
+            half[a] = 0.0
+            for b in range(p):
+                excess = replicates * (blocks[j, a, b] - (a == b))
+                for r in range(R):
+                    excess += u[r, a, j] * u[r, b, j]
+                for o in range(p):
+                    half[a, o] += 0.5 * excess * inverse[b, o, j]
+        for o in range(p):
+            for other in range(p):
+                dP = 0.0
+                for a in range(p):
+                    dP += inverse[a, o, j] * half[a, other]
+                for g in range(len(B)):
+                    dspectra[g, kept[j]] += dP * B[g, o, other]
+                    dB[g, o, other] += dP * spectra[g, kept[j]]
+            for a in range(p):
+                dscale[o] -= half[a, o] * F[a, o, j]
+    return dspectra, dB, dscale
+
+
 def evidence() -> Callable:
     """Return the routine for the log density, then its gradient in all arguments up to `prior`.
 
@@ -248,49 +290,35 @@ def evidence() -> Callable:
     """
 
     def evidence(
-        spectra: np.ndarray,
-        B: np.ndarray,
-        variances: np.ndarray,
-        gram: np.ndarray,
-        cross: np.ndarray,
-        squares: np.ndarray,
-        prior: np.ndarray,
-        count: np.ndarray,
-        gram_varies: np.ndarray,
+        spectra: Array,
+        B: Array,
+        variances: Array,
+        gram: Array,
+        cross: Array,
+        squares: Array,
+        prior: Array,
+        count: Array,
+        gram_varies: Array,
     ) -> tuple:
         kept, F, inverse, A = assemble(spectra, B, variances, gram)
         sides, place = _sides(cross, squares)
         pull, solved, logdet = _solve(A, F, kept, sides, variances)
         mixing, deviance, dprior = _mixing(pull, solved, squares, place, variances, prior)
-        (R, p, _), m, targets = sides.shape, len(kept), squares.shape[1]
+        R, p, _ = sides.shape
+        m = len(kept)
+        targets = squares.shape[1]
         replicates = R - len(prior)
         deviance += replicates * logdet
         _mix(mixing, solved, False)
-        u, mean, total = solved.reshape(R, p, m), np.zeros((R, p, m)), 0.0
-        blocks, half = _covariances(A, p, gram_varies[()]), np.empty((p, p))
-        dspectra, dB, dvariances = np.zeros(spectra.shape), np.zeros(B.shape), np.zeros(p)
+        u = solved.reshape(R, p, m)
+        blocks = _covariances(A, p, gram_varies[()])
+        dspectra, dB, dvariances = _prior_gradient(spectra, B, kept, F, inverse, u, blocks, replicates)
         dgram, dcross, dsquares = np.zeros(gram.shape), np.zeros(cross.shape), np.empty(squares.shape)
-        for j in range(m):
-            # dP = F⁻ᵀ H F⁻¹, with H = Σ_r (E[u uᵀ] − I) / 2
+        mean, total = np.zeros((R, p, m)), 0.0
+        for r in range(R):
             for a in range(p):
-                half[a] = 0.0
-                for b in range(p):
-                    excess = replicates * (blocks[j, a, b] - (a == b))
-                    for r in range(R):
-                        excess += u[r, a, j] * u[r, b, j]
-                    for o in range(p):
-                        half[a, o] += 0.5 * excess * inverse[b, o, j]
-            for o in range(p):
-                for other in range(p):
-                    dP = 0.0
-                    for a in range(p):
-                        dP += inverse[a, o, j] * half[a, other]
-                    for g in range(len(B)):
-                        dspectra[g, kept[j]] += dP * B[g, o, other]
-                        dB[g, o, other] += dP * spectra[g, kept[j]]
-                for a in range(p):
-                    dvariances[o] -= half[a, o] * F[a, o, j]
-                    for r in range(R):
+                for o in range(p):
+                    for j in range(m):
                         mean[r, o, j] += F[a, o, j] * u[r, a, j]
         pulled, weights = mean.copy(), transposed_product(mixing, mixing)
         _mix(mixing, pulled.reshape(R, p * m), True)
@@ -309,7 +337,8 @@ def evidence() -> Callable:
             deviance += count[o] * np.log(variances[o])
             total += count[o]
             if gram_varies[()]:
-                moment, target = _second_moment(A, F, mean, o, replicates), dgram[o % len(gram)]
+                moment = _second_moment(A, F, mean, o, replicates)
+                target = dgram[o % len(gram)]
                 for i in range(m):
                     for j in range(m):
                         target[kept[i], np.uint32(kept[j])] -= 0.5 * precision * moment[i, j]

@@ -3,12 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from pytensor.graph import Variable
 
 from pymc_mogp.backends.evaluate import Hyperparameters
+from pymc_mogp.backends.interpret import Tensor
 from pymc_mogp.cov.structure import GPStructure, Selection
 from pymc_mogp.data.points import Points
 from pymc_mogp.solvers.lowrank.regression import PullBack, SufficientStatistics, WeightPrior
@@ -17,18 +18,18 @@ from pymc_mogp.solvers.lowrank.regression import PullBack, SufficientStatistics,
 class Totals(NamedTuple):
     """Weighted sums over each output's rows, of ``M`` features and ``T`` targets."""
 
-    gram: Any
+    gram: Tensor
     """``(p, M, M)``, or ``(1, M, M)`` if the outputs share it."""
-    cross: Any
+    cross: Tensor
     """``(p, T, M)``."""
-    squares: Any
+    squares: Tensor
     """``(p, T, T)``."""
-    count: Any
+    count: Tensor
     """``(p,)``."""
-    log_weight: Any
+    log_weight: Tensor
     """The sum of the logarithms of the weights, ``(p,)``."""
 
-    def sums(self, mixture: Any) -> SufficientStatistics:
+    def sums(self, mixture: Tensor) -> SufficientStatistics:
         """Return the sums for the new targets that `mixture`, ``(p, T′, T)``, makes. Arrays and tensors both do."""
         half = (mixture[..., None] * self.squares[:, None]).sum(axis=2)
         squares = (half[:, :, None] * mixture[:, None]).sum(axis=3)
@@ -57,11 +58,11 @@ class Reducer:
         """The number of moments."""
         return self.size**2
 
-    def table(self, X: np.ndarray) -> Any:
+    def table(self, X: np.ndarray) -> Tensor:
         """Return the table of the rows `X`. Indexing it picks rows."""
         return self.features(X)
 
-    def products(self, table: Any, weight: np.ndarray, weighted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def products(self, table: Tensor, weight: np.ndarray, weighted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the moments of ``Φᵀ diag(weight) Φ``, and ``weighted @ Φ``."""
         scaled = table * np.sqrt(weight)[:, None]
         return scaled.T @ scaled, weighted @ table
@@ -74,11 +75,11 @@ class Reducer:
         """Prepare an ``(M, M)`` matrix for `quadratic`. Plain features also take a diagonal."""
         return matrix
 
-    def linear(self, table: Any, weights: np.ndarray) -> np.ndarray:
+    def linear(self, table: Tensor, weights: np.ndarray) -> np.ndarray:
         """Return ``Φ @ weights.T``."""
         return table @ weights.T
 
-    def quadratic(self, table: Any, folded: np.ndarray) -> np.ndarray:
+    def quadratic(self, table: Tensor, folded: np.ndarray) -> np.ndarray:
         """Return the diagonal of ``Φ @ matrix @ Φᵀ``."""
         return np.einsum("ij,ij->i", times(table, folded), table)
 
@@ -97,17 +98,20 @@ class Reducer:
         packed = np.zeros((p, self.length(targets.shape[1])))
         for o, rows in self.by_output(output, p):
             w, values = weight[rows], targets.take(rows, axis=0).T
-            weighted, table = np.multiply(values, w, order="C"), self.table(X.take(rows, axis=0))
+            weighted = np.multiply(values, w, order="C")
+            table = self.table(X.take(rows, axis=0))
             parts = *self.products(table, w, weighted), weighted @ values.T, len(rows), np.log(w).sum()
             packed[o] += np.concatenate(parts, axis=None)
         return packed
 
     def unpack(self, packed: np.ndarray, targets: int, share: bool = True) -> Totals:
         """Return the `Totals` that `pack` made. Outputs with the same Gram matrix `share` it."""
-        bounds, p = np.cumsum([self.moments, targets * self.size, targets**2, 1]), len(packed)
+        bounds = np.cumsum([self.moments, targets * self.size, targets**2, 1])
+        p = len(packed)
         moments, cross, squares, count, log_weight = (part.copy() for part in np.split(packed, bounds, axis=1))
         shared = share and np.abs(moments - moments[0]).max() <= 1e-13 * np.abs(moments).max()
-        gram, shape = np.array([self.gram(part) for part in moments[: 1 if shared else p]]), (p, targets, -1)
+        gram = np.array([self.gram(part) for part in moments[: 1 if shared else p]])
+        shape = (p, targets, -1)
         return Totals(gram, cross.reshape(shape), squares.reshape(shape), count[:, 0], log_weight[:, 0])
 
     def sums(
@@ -176,7 +180,7 @@ class Features(ABC):
         """Return, as graphs, the prior of the weights that `components` have; by default of all."""
 
     @abstractmethod
-    def graph(self, X: Variable) -> tuple[Variable, Any]:
+    def graph(self, X: Variable) -> tuple[Variable, Tensor]:
         """Return raw features at `X`, ``(n, M)``, and the covariance that whitens them, or an empty matrix."""
 
     @abstractmethod

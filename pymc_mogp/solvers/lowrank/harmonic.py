@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from math import prod
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pytensor.tensor as pt
@@ -12,8 +12,10 @@ from pymc.gp import cov
 from pytensor.graph import Variable
 
 from pymc_mogp.backends.evaluate import Hyperparameters, current_value, is_constant
+from pymc_mogp.backends.interpret import Tensor
 from pymc_mogp.cov.factors import Factor, length_scales
 from pymc_mogp.cov.matern import HalfIntegerMatern
+from pymc_mogp.cov.stacked import Kernel
 from pymc_mogp.cov.structure import GPStructure, Selection, same
 from pymc_mogp.cov.terms import Term
 from pymc_mogp.cov.traits import traits
@@ -31,7 +33,7 @@ class _Rough(HalfIntegerMatern):
     degree = 0
 
 
-def _with_density(kernel: Any) -> Any:
+def _with_density(kernel: Kernel) -> Kernel:
     """Return `kernel` or its equal, if it has a spectral density that belongs to its formula."""
     if traits(kernel).degree == 0:
         return _Rough(kernel.n_dims, kernel.ls / traits(kernel).rate)
@@ -71,7 +73,7 @@ class Direction(NamedTuple):
             return length_scales(self.factor.kernel)[self.place]
         return pt.broadcast_to(as_float(self.factor.kernel.period).ravel(), (len(self.factor.active),))[self.place]
 
-    def correlation(self, lags: Any) -> Variable:
+    def correlation(self, lags: Tensor) -> Variable:
         """Return the factor along this direction, at `lags` in units of `length`."""
         lags, columns = as_float(lags) * self.length, range(self.factor.index)
         return self.factor.of_lags([lags if column == self.column else pt.zeros_like(lags) for column in columns])
@@ -113,7 +115,7 @@ class Spectrum:
             return f"a term varies in {count} directions, and a basis of sines suits {MOST_COLUMNS} at most"
         return None
 
-    def density(self, nodes: Any, harmonics: int) -> Variable:
+    def density(self, nodes: Tensor, harmonics: int) -> Variable:
         """Return the density at `nodes`, ``(M, directions)``: angular frequencies, or numbers up to `harmonics`."""
         density = pt.ones(nodes.shape[:1], "float64")
         for factor in self.term.factors:
@@ -153,7 +155,7 @@ class Shapes:
         self.columns = sorted({d.column for shape in self.shapes for d in shape if not d.periodic})
         """The input columns that need sines."""
 
-    def sizes(self, m: Any, harmonics: int) -> list[int]:
+    def sizes(self, m: np.ndarray, harmonics: int) -> list[int]:
         """Return the number of functions in each basis."""
         return [
             prod(3 if d.pure else 2 * harmonics + 1 if d.periodic else int(m[d.column]) for d in shape)
@@ -164,7 +166,7 @@ class Shapes:
 class Harmonic(Features):
     """`m` sines across each row of `box`, ``(d, 2)``, and `harmonics` of each period."""
 
-    def __init__(self, structure: GPStructure, m: Sequence[int], box: np.ndarray, harmonics: int) -> None:
+    def __init__(self, structure: GPStructure, m: np.ndarray, box: np.ndarray, harmonics: int) -> None:
         self.structure, self.m, self.box, self.harmonics = structure, m, box, harmonics
         self.terms = terms = Shapes(structure)
         self.sizes = terms.sizes(m, harmonics)
@@ -190,7 +192,7 @@ class Harmonic(Features):
             spectra.append(pt.concatenate(parts))
         return WeightPrior(pt.stack(spectra), pt.stack([group.B for group in self.structure.groups]))
 
-    def graph(self, X: Variable) -> tuple[Variable, Any]:
+    def graph(self, X: Variable) -> tuple[Variable, Tensor]:
         return self._bases(lambda period: period)(X, pt), np.zeros((0, 0))
 
     def reducer_at(self, hyper: Hyperparameters, components: Selection | None = None) -> Reducer:
@@ -198,14 +200,16 @@ class Harmonic(Features):
 
     def require(self, X: np.ndarray, name: str) -> None:
         for column in self.terms.columns if len(X) else ():
-            (low, high), least, most = self.box[column], X[:, column].min(), X[:, column].max()
+            low, high = self.box[column]
+            least = X[:, column].min()
+            most = X[:, column].max()
             if least <= low or most >= high:
                 raise ValueError(
                     f"Column {column} of `{name}` reaches {least if least <= low else most:g}, outside the basis' box, "
                     f"{low:g} to {high:g}. Give `Hilbert` a wider `box`, and raise `m` in proportion."
                 )
 
-    def _bases(self, value: Callable[[Variable], Any]) -> Bases:
+    def _bases(self, value: Callable[[Variable], Tensor]) -> Bases:
         def axis(d: Direction) -> Sines | Fourier:
             low, high = self.box[d.column]
             if d.periodic:

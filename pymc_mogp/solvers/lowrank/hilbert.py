@@ -83,7 +83,8 @@ class Needs:
         self.columns = len(moments.extent)
         self.tails: list[tuple[Direction, _Curve]] = []
         self.images: list[tuple[int, _Curve]] = []
-        shares, strengths = (signal / (total + noise)).max(axis=1), (signal * moments.count / noise).sum(axis=1)
+        shares = (signal / (total + noise)).max(axis=1)
+        strengths = (signal * moments.count / noise).sum(axis=1)
         for spectrum, share, strength in zip(spectra, shares, strengths, strict=True):
             if spectrum.directions:
                 self._add(spectrum, hyper, share, strength, np.ptp(moments.extent, axis=1))
@@ -154,6 +155,10 @@ class Hilbert(Approximation):
         The number of harmonics of a periodic kernel. If no other kernel needs sines, `m` may give it.
     box : array_like, (d, 2), optional
         The low and high edge along each input column, in place of `c`. Predictions must lie well inside it.
+
+    Examples
+    --------
+    >>> gp = ICM(pm.gp.cov.Matern52(2, 0.3), 2, B=np.eye(2), solver=Hilbert(m=[20, 20], c=2))
     """
 
     sums = True
@@ -191,7 +196,8 @@ class Hilbert(Approximation):
         return Hilbert(m, self.c, harmonics=self.harmonics, box=self.box) if (m < self.m).any() else None
 
     def features(self, structure: GPStructure) -> Harmonic:
-        return Harmonic(structure, self.m, self.box, self.harmonics or 1)  # type: ignore[arg-type]
+        assert self.m is not None and self.box is not None
+        return Harmonic(structure, self.m, self.box, self.harmonics or 1)
 
     def sized(self, structure: GPStructure, observations: Observations) -> "Hilbert":
         terms, extent = Shapes(structure), observations.moments.extent
@@ -200,7 +206,8 @@ class Hilbert(Approximation):
         for name, value in {"m": self.m, "c": self.c, "box": self.box}.items():
             if value is not None and value.ndim and len(value) != len(extent):
                 raise ValueError(f"`{name}` has {len(value)} entries, but `X` has {len(extent)} input column(s).")
-        m, box, harmonics = None if self.m is None else np.broadcast_to(self.m, len(extent)), self.box, self.harmonics
+        m = None if self.m is None else np.broadcast_to(self.m, len(extent))
+        box, harmonics = self.box, self.harmonics
         if self.c is not None:
             box = _widened(extent, (self.c - 1) * np.ptp(extent, axis=1) / 2)
         series = any(d.periodic and not d.pure for shape in terms.shapes for d in shape)
@@ -217,10 +224,8 @@ class Hilbert(Approximation):
         self, structure: GPStructure, observations: Observations, draws: list[Hyperparameters], new: np.ndarray | None
     ) -> Check:
         basis, extent = self.features(structure), observations.moments.extent
-        needs, box = (
-            [Needs(structure, observations, basis.terms.spectra, hyper, known=True) for hyper in draws],
-            basis.box,
-        )
+        needs = [Needs(structure, observations, basis.terms.spectra, hyper, known=True) for hyper in draws]
+        box = basis.box
         cutoffs, wanted = (np.add(basis.m, 0.5)) * np.pi / np.ptp(box, axis=1), extent
         if new is not None:
             wanted = np.column_stack([np.minimum(extent[:, 0], new.min(0)), np.maximum(extent[:, 1], new.max(0))])
@@ -290,7 +295,8 @@ def _from_prior(
     for level, share in steps:
         needed = np.quantile(cutoffs, level, axis=0) * share
         edges = _box(moments.extent, np.quantile(margins, level, axis=0)) if box is None else box
-        sines, series = _sines(needed[:-1], edges, terms), harmonics or max(int(needed[-1] + 0.5), 1)
+        sines = _sines(needed[:-1], edges, terms)
+        series = harmonics or max(int(needed[-1] + 0.5), 1)
         if m is not None and ((sines <= m).all() or level == 0.5):
             return m, edges, series
         if m is None and weight_space_cost(sum(terms.sizes(sines, series)), structure.outputs, separable) <= _BUDGET:

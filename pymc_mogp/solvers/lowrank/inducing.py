@@ -1,4 +1,7 @@
-"""`Inducing`: features that are whitened covariances with the function's values at chosen inputs."""
+"""`Inducing`: features that are whitened covariances with the function's values at chosen inputs.
+
+The bound is that of Titsias (2009).
+"""
 
 from collections.abc import Sequence
 from numbers import Integral
@@ -10,6 +13,7 @@ from pymc.gp import cov
 from pytensor.graph import Variable
 
 from pymc_mogp.backends.evaluate import Hyperparameters
+from pymc_mogp.backends.interpret import TensorLike
 from pymc_mogp.backends.machine import TooLargeError
 from pymc_mogp.backends.routine import NumbaRoutine
 from pymc_mogp.cov.structure import GPStructure, Group, Selection, covariance, variance_at
@@ -74,7 +78,7 @@ class _Covariances(Features):
         B = pt.constant(np.ones((1, 1, 1))) if self.per_row else pt.stack([group.B for group in self.structure.groups])
         return WeightPrior(pt.constant(np.repeat(np.eye(len(self.spans)), len(self.Z), axis=1)), B)
 
-    def graph(self, X: Variable) -> tuple[Variable, Any]:
+    def graph(self, X: Variable) -> tuple[Variable, TensorLike]:
         return self._cross(X, None), self._among()
 
     def reducer_at(self, hyper: Hyperparameters, components: Selection | None = None) -> Reducer:
@@ -109,6 +113,10 @@ class Inducing(Approximation):
     Z : int or array_like, (m, d)
         The inducing inputs, or how many to spread among the training inputs. Every output has a value at each.
         There may be up to 10,000.
+
+    Examples
+    --------
+    >>> gp = ICM(pm.gp.cov.ExpQuad(5, 1.0), 2, B=np.eye(2), solver=Inducing(200))
     """
 
     def __init__(self, Z: Any) -> None:
@@ -161,7 +169,9 @@ class Inducing(Approximation):
         accuracy = f"predictive means are off by about {error:.1%} of the output's sd"
         if error <= TOLERANCE:
             return Check(True, error, f"{self!r} suits the length scales: {accuracy}.", self)
-        count, per_point, worst = len(self.Z), self.features(structure).size // len(self.Z), int(np.argmax(errors))
+        count = len(self.Z)
+        per_point = self.features(structure).size // len(self.Z)
+        worst = int(np.argmax(errors))
         found, inputs = False, observations.points.inputs
         scaled = inputs * _metric(structure, observations, draws)
         while not found and count * per_point < _MOST:
@@ -202,7 +212,8 @@ def _metric(structure: GPStructure, observations: Observations, draws: Sequence[
     factors = [factor for group in structure.groups for factor in group.factors]
     plain = [f for f in factors if f.stationary and isinstance(f.kernel, cov.Stationary)]
     directions = [d for f in plain for place in range(len(f.active)) if not (d := Direction(f, place)).periodic]
-    lengths, ranges = [direction.length for direction in directions], np.ptp(observations.moments.extent, axis=1)
+    lengths = [direction.length for direction in directions]
+    ranges = np.ptp(observations.moments.extent, axis=1)
     medians = np.median(
         [[hyper.value(length) for length in lengths] for hyper in draws or prior_draws(lengths)], axis=0
     )

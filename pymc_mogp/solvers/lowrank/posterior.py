@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import cache
-from typing import Any
 
 import numpy as np
 from scipy.linalg import block_diag
@@ -11,9 +10,10 @@ from pymc_mogp.backends.evaluate import Hyperparameters
 from pymc_mogp.backends.machine import reserve
 from pymc_mogp.cov.structure import Selection, covariance_at, variance_at
 from pymc_mogp.data.points import Points
+from pymc_mogp.solvers.factor import draw_remainder
 from pymc_mogp.solvers.lowrank.features import Features, times
 from pymc_mogp.solvers.lowrank.regression import SufficientStatistics, WeightPosterior
-from pymc_mogp.solvers.posterior import Posterior, Wanted
+from pymc_mogp.solvers.posterior import NO_SPREAD, MeanAndSpread, Posterior, Wanted
 
 Blocks = Callable[[int, int], np.ndarray]
 """The covariance of one channel's weights with another's, ``(M, M)``, or its diagonal if that is all it has."""
@@ -27,10 +27,8 @@ class Expansion:
         whole = components is None or structure.select(components) == structure.groups
         self.components = None if whole else components
         self.groups = structure.groups if self.components is None else structure.select(self.components)
-        self.reducer, self.prior = (
-            features.reducer_at(hyper, self.components),
-            features.prior_at(hyper, self.components),
-        )
+        self.reducer = features.reducer_at(hyper, self.components)
+        self.prior = features.prior_at(hyper, self.components)
 
     def values(self, points: Points, weights: np.ndarray) -> np.ndarray:
         """Return its values for each of `weights`, ``(R, channels, M)``, as ``(N, R)``."""
@@ -106,16 +104,17 @@ class LowRankPosterior(Posterior):
         self.features, self.sums, self.variances, self.residuals = features, sums, variances, residuals
         self._solved: dict[Selection | None, tuple[Expansion, WeightPosterior]] = {}
 
-    def moments(self, components: Selection, new: Points, wanted: Wanted) -> tuple[np.ndarray, Any]:
+    def moments(self, components: Selection, new: Points, wanted: Wanted) -> MeanAndSpread:
         self.features.require(new.inputs, "Xnew")
-        (expansion, posterior), remainder = self._weights(components), self.features.remainder
+        expansion, posterior = self._weights(components)
+        remainder = self.features.remainder
 
         def blocks(o: int, other: int) -> np.ndarray:  # with a remainder, the change from the exact prior
             return posterior.covariance(o, other) - np.diag(posterior.matrices[o, other] * remainder)
 
         mean, spread = expansion.moments(new, posterior.mean(), blocks if wanted == "variance" else None)
         if wanted == "mean":
-            return mean, None
+            return mean, NO_SPREAD
         spread = expansion.covariance(new, blocks) if wanted == "covariance" else spread
         return mean, spread + expansion.exact(new, wanted == "covariance") if remainder else spread
 
@@ -131,18 +130,14 @@ class LowRankPosterior(Posterior):
         if not self.features.remainder:
             return values
         reserve(48.0 * len(new) ** 2, f"A joint draw at {len(new):,} points", "`predict_posterior` works in chunks.")
-        scale = np.sqrt(expansion.exact(new, joint=False)) + 1e-150
-        spectrum, vectors = np.linalg.eigh(expansion.remainder(new, joint=True) / scale / scale[:, None])
-        return values + scale * (vectors @ (np.sqrt(np.maximum(spectrum, 0.0)) * rng.standard_normal(len(new))))
+        return values + draw_remainder(expansion.remainder(new, joint=True), expansion.exact(new, joint=False), rng)
 
     def solutions(self, members: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         residual, noise_per_value = self.residuals()
         expansion, posterior = self._weights(None)
         points = self.points
-        noise, covariance = (
-            self.hyper.value(self.structure.variances)[points.output] + noise_per_value,
-            cache(posterior.covariance),
-        )
+        noise = self.hyper.value(self.structure.variances)[points.output] + noise_per_value
+        covariance = cache(posterior.covariance)
         sides = np.column_stack([residual, self.structure.linear.design(points).toarray()])
         alphas = (sides - expansion.values(points, posterior.mean())) / noise[:, None]
         own = np.where(members >= 0, noise[members], 1.0)

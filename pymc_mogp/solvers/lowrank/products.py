@@ -40,8 +40,11 @@ def _products() -> Callable:
     def products(
         raw: np.ndarray, K: np.ndarray, weight: np.ndarray, targets: np.ndarray, row: np.ndarray, bounds: np.ndarray
     ) -> tuple:
-        M, (N, T) = raw.shape[1], targets.shape
-        W, scaled, sums = _inverse_root(K), np.empty((N, M + T)), np.zeros((len(bounds) - 1, M + T, M + T))
+        M = raw.shape[1]
+        N, T = targets.shape
+        W = _inverse_root(K)
+        scaled = np.empty((N, M + T))
+        sums = np.zeros((len(bounds) - 1, M + T, M + T))
         for k in range(len(sums)):
             for start in range(bounds[k], bounds[k + 1], _ROWS):
                 count = min(_ROWS, bounds[k + 1] - start)
@@ -75,7 +78,9 @@ def _reverse() -> Callable:
         W: np.ndarray,
         dsums: np.ndarray,
     ) -> tuple:
-        M, (N, T), m = raw.shape[1], targets.shape, len(W)
+        M = raw.shape[1]
+        N, T = targets.shape
+        m = len(W)
         draw, dweight, dtargets = np.zeros(raw.shape), np.empty(N), np.empty((N, T))
         D, moment = np.empty((M + T, M + T)), np.zeros((m, m))
         for k in range(len(sums)):

@@ -2,13 +2,15 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.linalg import solve_triangular
 
+from pymc_mogp.backends.interpret import Tensor
 from pymc_mogp.backends.routine import NumbaRoutine
-from pymc_mogp.solvers.factor import Cholesky
+from pymc_mogp.solvers.factor import Cholesky, draw_remainder
 from pymc_mogp.solvers.lowrank.evidence import evidence, precision
 
 
@@ -19,13 +21,13 @@ class SufficientStatistics(NamedTuple):
     replicates of the values that share the inputs and the prior.
     """
 
-    gram: Any
+    gram: Tensor
     """``ΦᵀΦ`` for each output, ``(p, M, M)``, or ``(1, M, M)`` if they share it."""
-    cross: Any
+    cross: Tensor
     """``Φᵀ`` times each target, ``(T, p, M)``."""
-    squares: Any
+    squares: Tensor
     """The products among the values and the monomials, over all replicates, ``(p, 1 + m, 1 + m)``."""
-    count: Any
+    count: Tensor
     """The values in all replicates, ``(p,)``."""
 
     @classmethod
@@ -38,9 +40,9 @@ class SufficientStatistics(NamedTuple):
 class WeightPrior(NamedTuple):
     """Feature ``j`` has one weight an output, with covariance ``Σ_g spectra[g, j] B[g]``."""
 
-    spectra: Any
+    spectra: Tensor
     """``(G, M)``."""
-    B: Any
+    B: Tensor
     """``(G, p, p)``."""
 
     @classmethod
@@ -63,11 +65,11 @@ class Evidence(NamedTuple):
     variances: np.ndarray
 
 
-def _floats(*arrays: Any) -> list[np.ndarray]:
+def _floats(*arrays: ArrayLike) -> list[np.ndarray]:
     return [np.atleast_1d(np.asarray(array, float)) for array in arrays]
 
 
-def log_evidence(sums: SufficientStatistics, prior: WeightPrior, variances: Any) -> Evidence:
+def log_evidence(sums: SufficientStatistics, prior: WeightPrior, variances: ArrayLike) -> Evidence:
     """Return the log density with the weights integrated out, for noise `variances`, ``(p,)``; −inf on failure."""
     arrays = _floats(*prior, variances, *sums[:3], np.zeros((0, 0)), sums.count)
     value, *gradients = NumbaRoutine(evidence)(*arrays, np.array(False))
@@ -76,22 +78,20 @@ def log_evidence(sums: SufficientStatistics, prior: WeightPrior, variances: Any)
 
 def draw_weights(matrices: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Draw weights, ``(p, M)``, given each feature's covariance, ``(p, p, M)``."""
-    scale = np.sqrt(np.abs(matrices.diagonal())) + 1e-150
-    values, vectors = np.linalg.eigh(matrices.T / scale[:, :, None] / scale[:, None, :])
-    normals = np.sqrt(np.maximum(values, 0.0)) * rng.standard_normal(values.shape)
-    return np.einsum("joa,ja->oj", vectors, normals) * scale.T
+    return draw_remainder(matrices.T, matrices.diagonal(), rng).T
 
 
 class WeightPosterior:
     """The weights given the data. With `part`, a summand of `prior`, the methods describe that summand's weights."""
 
     def __init__(
-        self, sums: SufficientStatistics, prior: WeightPrior, variances: Any, part: WeightPrior | None = None
+        self, sums: SufficientStatistics, prior: WeightPrior, variances: ArrayLike, part: WeightPrior | None = None
     ) -> None:
         arrays = _floats(*prior, variances, sums.gram)
         self.kept, F, inverse, blocks = NumbaRoutine(precision)(*arrays)
         self.factors = [Cholesky(block.T) for block in blocks]
-        self.whole, self.matrices = part is None, (prior if part is None else part).matrices
+        self.whole = part is None
+        self.matrices = (prior if part is None else part).matrices
         # The covariance of the whitened weights with those of `part`, (latent, output, feature kept).
         self.loadings = F if part is None else np.einsum("abj,boj->aoj", inverse, self.matrices[..., self.kept])
         self.pull = np.einsum("aoj,roj->ajr", F, sums.cross[..., self.kept] / arrays[2][:, None])
@@ -108,9 +108,11 @@ class WeightPosterior:
     def covariance(self, output: int = 0, other: int = 0) -> np.ndarray:
         """Return the covariance of one output's weights with another's, ``(M, M)``."""
         left, right, m = self.loadings[:, output], self.loadings[:, other], len(self.kept)
-        width, block = len(left) // len(self.factors), np.diag(-np.einsum("aj,aj->j", left, right))
+        width = len(left) // len(self.factors)
+        block = np.diag(-np.einsum("aj,aj->j", left, right))
         for a in np.flatnonzero(left.any(axis=1)):
-            start, rows = a - a % width, self._inverses[a // width].reshape(width, m, width, m)[a % width]
+            start = a - a % width
+            rows = self._inverses[a // width].reshape(width, m, width, m)[a % width]
             block += left[a, :, None] * np.einsum("ibj,bj->ij", rows, right[start : start + width])
         covariance = np.diag(self.matrices[output, other])
         covariance[np.ix_(self.kept, self.kept)] += block
@@ -133,7 +135,7 @@ class WeightPosterior:
     def _inverses(self) -> list[np.ndarray]:
         return [factor.inverse() for factor in self.factors]
 
-    def _by_block(self, function: Any, columns: np.ndarray) -> np.ndarray:
+    def _by_block(self, function: Callable, columns: np.ndarray) -> np.ndarray:
         parts = columns.reshape(len(self.factors), -1, columns.shape[-1])
         return np.reshape([function(*pair) for pair in zip(self.factors, parts, strict=True)], columns.shape)
 

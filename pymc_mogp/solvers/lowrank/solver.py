@@ -12,7 +12,8 @@ import pytensor.tensor as pt
 from pytensor.graph import Variable
 
 from pymc_mogp.backends.derived import derive
-from pymc_mogp.backends.evaluate import Hyperparameters, TensorLike, current_value, is_constant
+from pymc_mogp.backends.evaluate import Hyperparameters, current_value, is_constant
+from pymc_mogp.backends.interpret import TensorLike
 from pymc_mogp.backends.ops import log_density
 from pymc_mogp.backends.routine import NumbaRoutine
 from pymc_mogp.cov.structure import GPStructure, Group, Selection, variance
@@ -176,7 +177,8 @@ class LowRank(Solver):
 
     def latent(self, normals: Normals, jitter: float) -> Variable:
         features, p = self.features, self.features.channels
-        (spectra, B), (raw, K) = features.prior(), self._raw()
+        spectra, B = features.prior()
+        raw, K = self._raw()
         ends = np.cumsum([0, *map(len, features.spans)])
         Z, weights = normals((p, int(ends[-1]))), pt.zeros((features.size, p), "float64")
         for g, span in enumerate(features.spans):

@@ -11,9 +11,8 @@ from pymc_mogp.backends.derived import Memo, derive
 from pymc_mogp.backends.evaluate import Bind, Hyperparameters, current_value, folded, known_value
 from pymc_mogp.cov.linear import Monomial, monomials_at, selection
 from pymc_mogp.data.format import InputFormat
-from pymc_mogp.data.moments import Moments, observed_values
+from pymc_mogp.data.moments import Moments, Source, observed_values
 from pymc_mogp.data.observations import Observations
-from pymc_mogp.data.summary import Source
 from pymc_mogp.solvers.lowrank.features import Features, Reducer, Totals
 from pymc_mogp.solvers.lowrank.posterior import LowRankPosterior
 from pymc_mogp.solvers.lowrank.solver import LowRank, require_noise

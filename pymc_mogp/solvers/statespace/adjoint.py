@@ -1,7 +1,7 @@
 """The backward pass that differentiates the filter."""
 
 import functools
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 
@@ -10,12 +10,11 @@ from pymc_mogp.backends.simd import aligned, lanes, matrix
 from pymc_mogp.solvers.kalman import kalman
 from pymc_mogp.solvers.statespace.design import design
 from pymc_mogp.solvers.statespace.filter import forward
-from pymc_mogp.solvers.statespace.sde import SDEBlock
-from pymc_mogp.solvers.statespace.transition import pattern, rate_gradient, transform
+from pymc_mogp.solvers.statespace.transition import SDEBlock, pattern, rate_gradient, transform
 
 
 @functools.cache
-def backward(p: int, sde: tuple[SDEBlock, ...], generating: bool, m: int = 0) -> Any:
+def backward(p: int, sde: tuple[SDEBlock, ...], generating: bool, m: int = 0) -> Callable:
     """Return ``gradient(model, series, prepared, seed, sums)``, where `prepared` is most of what `prepare` returns.
 
     It differentiates the log density, or if `generating` the product of `seed` and the data made. It adds the
@@ -24,9 +23,13 @@ def backward(p: int, sde: tuple[SDEBlock, ...], generating: bool, m: int = 0) ->
     """
     _, replay, D, area, first, _, _ = forward(p, sde, "generate" if generating else "density", m)
     K, count, filled = p * m, len(sde), len(pattern(sde).entries)
-    apply, pull, (_, _, update_vjp, innovation_vjp) = transform(p, sde, True), rate_gradient(p, sde), kalman(D)
+    apply = transform(p, sde, True)
+    pull = rate_gradient(p, sde)
+    _, _, update_vjp, innovation_vjp, _ = kalman(D)
     offset, width, _, update_design_vjp, _, move_design, pull_design = design(p, sde, K)
-    add, (_, add_design, dot_design), kept = lanes(D).add, lanes(width), K if p == 1 else 0
+    add = lanes(D).add
+    _, add_design, dot_design = lanes(width)
+    kept = K if p == 1 else 0
     add_product, put_line = matrix(D, width).add_product, lanes(8).put
 
     @inner

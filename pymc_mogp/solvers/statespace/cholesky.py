@@ -11,8 +11,7 @@ from pymc_mogp.backends.routine import inner
 from pymc_mogp.solvers.latent import STALE
 from pymc_mogp.solvers.statespace.adjoint import backward
 from pymc_mogp.solvers.statespace.filter import forward
-from pymc_mogp.solvers.statespace.sde import SDEBlock
-from pymc_mogp.solvers.statespace.transition import pattern
+from pymc_mogp.solvers.statespace.transition import SDEBlock, pattern
 
 
 @inner
@@ -31,11 +30,14 @@ def apply_cholesky(sde: tuple[SDEBlock, ...], jitter: float) -> Callable:
     def apply_filter(weights: np.ndarray, rates: np.ndarray, Z: np.ndarray, steps: np.ndarray) -> tuple:
         if Z.shape[1] != len(steps):
             raise ValueError(STALE)
-        n, F, shared = len(steps), np.empty(Z.shape), _series(weights, first, steps, jitter)
+        n = len(steps)
+        F = np.empty(Z.shape)
+        shared = _series(weights, first, steps, jitter)
         history = np.empty(0), np.empty(length * filled), np.empty(length * (D + 3)), np.empty(0), np.empty(area)
         V, model = history[2], unmixed(weights, rates, rates)
         for c in range(len(Z)):
-            S, series = np.zeros(area), (shared[0], shared[1], shared[2], shared[3], Z[c], steps)
+            S = np.zeros(area)
+            series = (shared[0], shared[1], shared[2], shared[3], Z[c], steps)
             for low in range(0, n, length):
                 high = min(low + length, n)
                 replay(model, series, S, low, high, history)
@@ -48,12 +50,15 @@ def apply_cholesky(sde: tuple[SDEBlock, ...], jitter: float) -> Callable:
 
 def apply_cholesky_vjp(sde: tuple[SDEBlock, ...], jitter: float) -> Callable:
     """Return the routine that takes the same and the draws' cotangent, to the first three's gradients."""
-    gradient, (prepare, _, _, _, first, unmixed, _) = backward(1, sde, True), forward(1, sde, "generate")
+    gradient = backward(1, sde, True)
+    prepare, _, _, _, first, unmixed, _ = forward(1, sde, "generate")
 
     def reverse_filter(
         weights: np.ndarray, rates: np.ndarray, Z: np.ndarray, steps: np.ndarray, dF: np.ndarray
     ) -> tuple:
-        n, dZ, shared = len(steps), np.empty(Z.shape), _series(weights, first, steps, jitter)
+        n = len(steps)
+        dZ = np.empty(Z.shape)
+        shared = _series(weights, first, steps, jitter)
         sums, dvariance = (np.zeros(len(weights)), np.zeros(len(rates)), np.zeros(n)), 0.0
         model = unmixed(weights, rates, rates)
         for c in range(len(Z)):

@@ -5,20 +5,20 @@ from collections.abc import Callable
 import numpy as np
 
 from pymc_mogp.backends.lapack import product, product_transposed, transposed_product
-from pymc_mogp.solvers.gaussian import log_normal, symmetric
+from pymc_mogp.solvers.factor import log_normal, symmetric
 from pymc_mogp.solvers.linear import integrate, integrate_rotated, linked
 from pymc_mogp.solvers.rotation import rotate, rotate_back
 from pymc_mogp.solvers.statespace.adjoint import backward
 from pymc_mogp.solvers.statespace.filter import cross_covariance, forward
-from pymc_mogp.solvers.statespace.sde import SDEBlock
-from pymc_mogp.solvers.statespace.transition import coefficients, pattern
+from pymc_mogp.solvers.statespace.transition import SDEBlock, coefficients, pattern
 
 Array = np.ndarray
 
 
 def joint(p: int, sde: tuple[SDEBlock, ...], m: int) -> Callable:
     """Return the routine with one filter for all outputs. It reads only the diagonal of `noise`."""
-    (prepare, *_, unmixed, mix), gradient = forward(p, sde, "density", m), backward(p, sde, False, m)
+    prepare, *_, unmixed, mix = forward(p, sde, "density", m)
+    gradient = backward(p, sde, False, m)
 
     def statespace(
         residual: Array,
@@ -72,7 +72,8 @@ def joint(p: int, sde: tuple[SDEBlock, ...], m: int) -> Callable:
 
 def rotated(sde: tuple[SDEBlock, ...], m: int) -> Callable:
     """Return the routine with one small filter an output, for one ``B`` and no gaps."""
-    (prepare, *_, unmixed, mix), gradient = forward(1, sde, "density", m), backward(1, sde, False, m)
+    prepare, *_, unmixed, mix = forward(1, sde, "density", m)
+    gradient = backward(1, sde, False, m)
     fill, R = coefficients(sde), 1 + m
     start, entries, _, _ = pattern(sde)
     first, row, column = start[:-1].copy(), entries[:, 0].copy(), entries[:, 1].copy()
@@ -116,7 +117,8 @@ def rotated(sde: tuple[SDEBlock, ...], m: int) -> Callable:
         dweights, drates, dgaps, a = np.zeros(slots), np.zeros(len(rates)), np.zeros(n), np.empty((p * R, n))
         dsignal, traces, total = np.zeros(p), np.zeros((2, p)), n * noise_logdet + penalty
         for j in range(p):
-            model, dcross = mix((cross[j], rates, rates), mixings[j], starts[j]), np.zeros(slots)
+            model = mix((cross[j], rates, rates), mixings[j], starts[j])
+            dcross = np.zeros(slots)
             series, prepared = (gaps, always, zeros, ones, z[j], monomials), (length, starts[j], history)
             deviance, dvariances, dsides = gradient(model, series, prepared, rates, (dcross, drates, dgaps))
             total += deviance
@@ -135,12 +137,8 @@ def rotated(sde: tuple[SDEBlock, ...], m: int) -> Callable:
 
         # aᵀ K a needs no filter: carry the sums Σ φ(t_i − t_k) w a_k along, for half of K.
         width = p * R
-        sums, moving, half, phi = (
-            np.zeros((slots, width)),
-            np.empty((slots, width)),
-            np.zeros((n, width)),
-            np.empty(len(row)),
-        )
+        sums, moving = np.zeros((slots, width)), np.empty((slots, width))
+        half, phi = np.zeros((n, width)), np.empty(len(row))
         own = np.empty(width)
         for i in range(n):
             fill(phi, 0, rates, gaps[i])

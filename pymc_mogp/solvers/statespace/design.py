@@ -6,14 +6,14 @@ from `j`, and its record is that of `kalman`, in `V` from `k`.
 """
 
 import functools
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
 from pymc_mogp.backends.routine import inlined
 from pymc_mogp.backends.simd import lanes, matrix, padded
-from pymc_mogp.solvers.statespace.sde import SDEBlock
-from pymc_mogp.solvers.statespace.transition import pattern
+from pymc_mogp.solvers.statespace.transition import SDEBlock, pattern
 
 
 class Design(NamedTuple):
@@ -23,11 +23,11 @@ class Design(NamedTuple):
     """Where ``M`` begins in the state."""
     width: int
     """``K``, padded with columns of zeros."""
-    update: Any
-    update_vjp: Any
-    move: Any
-    move_back: Any
-    pull: Any
+    update: Callable
+    update_vjp: Callable
+    move: Callable
+    move_back: Callable
+    pull: Callable
 
 
 @functools.cache
@@ -35,7 +35,8 @@ def design(p: int, sde: tuple[SDEBlock, ...], K: int) -> Design:
     """Return the steps for `p` outputs."""
     start, entries, _, generator = pattern(sde)
     D, width = int(start[-1]) * p, padded(K)
-    offset, (put, add, dot) = -(-D * (D + 1) // 8) * 8, lanes(width)
+    offset = -(-D * (D + 1) // 8) * 8
+    put, add, dot = lanes(width)
     count, generated, add_outer = len(entries), len(generator), matrix(D, width).add_outer
     row, column, place, sign = (generator.T * np.array([p, p, 1, 1])[:, None]).copy()
 
@@ -52,7 +53,7 @@ def design(p: int, sde: tuple[SDEBlock, ...], K: int) -> Design:
             add(de, 0, V[np.uint64(k + i)], W, offset + i * width)
         put(de, 0, 1.0 / V[np.uint64(k + D + 1)], de, 0)
 
-    def moving(target: np.ndarray, source: np.ndarray) -> Any:
+    def moving(target: np.ndarray, source: np.ndarray) -> Callable:
         first = np.array([slot not in target[:e] for e, slot in enumerate(target)])
 
         @inlined

@@ -1,13 +1,14 @@
 """The forward pass, in blocks that a backward pass can replay from checkpoints.
 
-Point ``i`` observes the first slot of every atom, for ``output[i]``. ``cross[o]`` is ``P∞ c`` for output ``o``.
+Point ``i`` observes the first slot of every SDE block, for ``output[i]``. ``cross[o]`` is ``P∞ c`` for output ``o``.
 The state moves by ``steps[i]`` before the point if ``moved[i]``. `variances`, `values` and the ``m`` monomials in
 `features` are per point. The filter runs on the values and on the ``K = p m`` columns of the design, mixed as in
 `solvers.linear`. The model holds that mixing as `shift`, which is ``−β̂``, and `spread`, which is ``T``, padded.
 """
 
 import functools
-from typing import Any, Literal, NamedTuple
+from collections.abc import Callable
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -15,12 +16,11 @@ from pymc_mogp.backends.routine import inner
 from pymc_mogp.backends.simd import aligned, gram, lanes
 from pymc_mogp.solvers.kalman import kalman
 from pymc_mogp.solvers.statespace.design import design
-from pymc_mogp.solvers.statespace.sde import SDEBlock
-from pymc_mogp.solvers.statespace.transition import coefficients, pattern, transform
+from pymc_mogp.solvers.statespace.transition import SDEBlock, coefficients, pattern, transform
 
 Mode = Literal["density", "generate", "smooth"]
 """With "generate", `values` are standard normal and the filter makes data of them. With "smooth", a point whose
-output is given as ``p + o`` is a query: it is not absorbed, and it reads the atoms marked in `chosen`."""
+output is given as ``p + o`` is a query: it is not absorbed, and it reads the SDE blocks marked in `chosen`."""
 
 _CACHED = 2**14  # numbers of history in a block, so that it stays in the processor's cache
 
@@ -28,10 +28,10 @@ _CACHED = 2**14  # numbers of history in a block, so that it stays in the proces
 class Filter(NamedTuple):
     """The forward pass for one shape of state."""
 
-    prepare: Any
+    prepare: Callable
     """``prepare(model, series)`` returns the block length, the state at each block's start, the history and, for a
     density with a design, the Gram matrix of the sides."""
-    replay: Any
+    replay: Callable
     """``replay(model, series, state, low, high, history)`` filters one block. The history is flat and holds, for
     each point: the moved state; the entries of ``φ``; the record, followed by ``c·m``; and the design's innovations."""
     size: int
@@ -39,10 +39,10 @@ class Filter(NamedTuple):
     area: int
     """The numbers in a state, means included."""
     first: np.ndarray
-    """The index in the state of each atom's first number."""
-    unmixed: Any
+    """The index in the state of each SDE block's first number."""
+    unmixed: Callable
     """``unmixed(cross, rates, chosen)`` returns the model whose sides are the values and the design themselves."""
-    mix: Any
+    mix: Callable
     """``mix(model, mixing, checkpoints)`` returns the model for mixed sides, and mixes the checkpoints' means."""
 
 
@@ -64,10 +64,14 @@ def forward(p: int, sde: tuple[SDEBlock, ...], mode: Mode, m: int = 0) -> Filter
     start, entries, _, _ = pattern(sde)
     D, count, first, filled = int(start[-1]) * p, len(sde), start[:-1] * p, len(entries)
     K, generating, smoothing = p * m, mode == "generate", mode == "smooth"
-    fill, apply, (innovation, update, _, _) = coefficients(sde), transform(p, sde, False), kalman(D)
+    fill = coefficients(sde)
+    apply = transform(p, sde, False)
+    innovation, update, *_ = kalman(D)
     offset, width, update_design, _, move_design, _, _ = design(p, sde, K)
     area = -(-(offset + D * width * (K > 0)) // 8) * 8
-    (put, _, _), (put_design, add_design, dot_design), put_line = lanes(D), lanes(width), lanes(8).put
+    put, _, _ = lanes(D)
+    put_design, add_design, dot_design = lanes(width)
+    put_line = lanes(8).put
     with_gram, add_gram = K > 0 and mode == "density", gram(width)
 
     @inner
@@ -120,14 +124,11 @@ def forward(p: int, sde: tuple[SDEBlock, ...], mode: Mode, m: int = 0) -> Filter
         N = len(series[0])
         length = min(N, max(_CACHED // area, int(np.sqrt(N))))
         blocks, S = (N + length - 1) // length, aligned(area)
-        phi, V, E, scratch = (
-            np.empty(length * filled),
-            np.empty(length * (D + 3)),
-            aligned(length * width),
-            aligned(area),
-        )
+        phi, V = np.empty(length * filled), np.empty(length * (D + 3))
+        E, scratch = aligned(length * width), aligned(area)
         checkpoints, scaled = np.empty((blocks, area)), aligned(length * width)
-        products, pulled, result = aligned(width * width), aligned(width), np.zeros((1 + K, 1 + K))
+        products, pulled = aligned(width * width), aligned(width)
+        result = np.zeros((1 + K, 1 + K))
         for block in range(blocks):
             for line in range(0, area, 8):
                 put_line(checkpoints, block * area + line, 1.0, S, line)
@@ -159,7 +160,10 @@ def forward(p: int, sde: tuple[SDEBlock, ...], mode: Mode, m: int = 0) -> Filter
             shift[k] = mixing[0, 1 + k]
             for side in range(K):
                 spread[k * width + side] = mixing[1 + side, 1 + k]
-        for block in range(len(checkpoints) if K else 0):
+        mixed = model[0], model[1], model[2], shift, spread
+        if K == 0:
+            return mixed
+        for block in range(len(checkpoints)):
             S = checkpoints[block]
             for i in range(D):
                 put_design(old, i * width, 1.0, S, offset + i * width)
@@ -168,6 +172,6 @@ def forward(p: int, sde: tuple[SDEBlock, ...], mode: Mode, m: int = 0) -> Filter
             for k in range(1, K):
                 for i in range(D):
                     add_design(S, offset + i * width, old[np.uint64(i * width + k)], spread, k * width)
-        return model[0], model[1], model[2], shift, spread
+        return mixed
 
     return Filter(prepare, replay, D, area, first, unmixed, mix)

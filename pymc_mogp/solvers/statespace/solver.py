@@ -22,8 +22,8 @@ from pymc_mogp.solvers.posterior import Posterior
 from pymc_mogp.solvers.rotation import rotation_obstacle
 from pymc_mogp.solvers.statespace.cholesky import apply_cholesky, apply_cholesky_vjp
 from pymc_mogp.solvers.statespace.density import joint, rotated
-from pymc_mogp.solvers.statespace.posterior import RotatedSmoothed, Series, Smoothed, steps_between
-from pymc_mogp.solvers.statespace.sde import StateSpaceModel
+from pymc_mogp.solvers.statespace.posterior import KalmanPosterior, RotatedPosterior, steps_between
+from pymc_mogp.solvers.statespace.transition import StateSpaceModel
 
 _DRAW_JITTER = 1e-12  # of the variance: a draw's recursion has no pivoting to fall back on
 
@@ -57,23 +57,18 @@ class StateSpace(Solver):
         return None
 
     @property
-    def column(self) -> int:
-        """The input column that is the time."""
-        return min(self.structure.columns, default=0)
-
-    @property
     def delays(self) -> Variable | None:
         """The delays, which all groups share."""
         return self.structure.groups[0].delays
 
     @cached_property
     def signal(self) -> StateSpaceModel:
-        """The atoms of the kernels."""
+        """The SDE blocks of the kernels."""
         return StateSpaceModel(self.structure.groups)
 
     @cached_property
     def model(self) -> StateSpaceModel:
-        """The atoms of the kernels and of correlated noise."""
+        """The SDE blocks of the kernels and of correlated noise."""
         noise_cov = self.structure.noise_cov
         return self.signal if noise_cov is None else StateSpaceModel(self.structure.groups, noise_cov)
 
@@ -93,7 +88,10 @@ class StateSpace(Solver):
         return f"{filters} with a state of {self.size}"
 
     def cost(self) -> float:
-        N, D, sde, p = len(self.points), self.size, len(self.signal.sde), self.structure.outputs
+        N = len(self.points)
+        D = self.size
+        sde = len(self.signal.sde)
+        p = self.structure.outputs
         moves = N if self.separable or self.delays is not None else int(self.points.site[-1]) + 1
         rotation = 4e-6 + 1e-7 * p**2 + 4e-10 * p**3 + 2e-10 * N * p if self.separable else 0.0
         rows = D + self.structure.linear.size // (p if self.separable else 1)
@@ -115,7 +113,7 @@ class StateSpace(Solver):
             steps = times - pt.concatenate([times[:1], times[:-1]])
             moved = pt.ones(output.shape, "bool")
         prior, monomials = self.linear_parameters()
-        if self.delays is None and self.column == 0:  # the points come sorted by their first column
+        if self.delays is None and self.signal.column == 0:  # the points come sorted by their first column
             order = None
         else:
             monomials = monomials[order]
@@ -137,21 +135,11 @@ class StateSpace(Solver):
         return one_for_all
 
     def condition(self, hyper: Hyperparameters, residual: np.ndarray, noise_per_value: np.ndarray) -> Posterior:
-        structure, points = self.structure, self.points
-        model = self.signal if self.separable else self.model
-        series = Series(
-            model,
-            hyper.value(model.weights),
-            hyper.value(model.rates),
-            hyper.value(model.B),
-            None if self.delays is None else hyper.value(self.delays),
-            self.column,
-            points,
-            hyper.value(structure.variances)[points.output] + noise_per_value,
-            residual,
-            structure.linear.at_points(points),
-        )
-        return (RotatedSmoothed if self.separable else Smoothed)(structure, hyper, series)
+        structure, points, model = self.structure, self.points, self.model
+        if self.separable:
+            return RotatedPosterior(structure, points, hyper, self.signal, residual)
+        variances = hyper.value(structure.variances)[points.output] + noise_per_value
+        return KalmanPosterior(structure, points, hyper, model, hyper.value(model.B), residual, variances)
 
     def latent_cost(self) -> float:
         if self.delays is not None:  # a change in the order of the times would make the map jump
@@ -194,12 +182,12 @@ class StateSpace(Solver):
         """Return the distinct times, sorted, and each point's place among them."""
         if points.inputs.shape[1] == 1:
             return points.inputs[:, 0], points.position
-        times, place = np.unique(points.inputs[:, self.column], return_inverse=True)
+        times, place = np.unique(points.inputs[:, self.signal.column], return_inverse=True)
         return times, place[points.position]
 
     def _in_time(self, points: Points) -> list[np.ndarray]:
         """Return the order of the points in time, and then in that order `steps`, `moved` and `output`."""
-        times = points.inputs[points.position, self.column]
+        times = points.inputs[points.position, self.signal.column]
         order = np.argsort(times, kind="stable")
         return [order, steps_between(times[order]), starts(points.site[order]), points.output[order]]
 

@@ -1,13 +1,12 @@
 """Plots of a `FitResult`, or of any model with its trace. Each takes and returns matplotlib axes."""
 
 from collections.abc import Callable
-from typing import Any
 
 from pymc_mogp.workflow.plots.checks import plot_calibration, plot_correlation
 from pymc_mogp.workflow.plots.curves import plot_components, plot_outputs
 from pymc_mogp.workflow.plots.maps import plot_maps
 
-KINDS: dict[str, Callable[..., Any]] = {
+KINDS: dict[str, Callable] = {
     "outputs": plot_outputs,
     "maps": plot_maps,
     "components": plot_components,

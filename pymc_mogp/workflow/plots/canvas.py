@@ -1,12 +1,13 @@
 """What the plots share: their source, their panels, and the inputs at which they predict."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from pymc_mogp.data.columns import Axis
+from pymc_mogp.data.labels import places
 from pymc_mogp.models.gp import GaussianProcess
 from pymc_mogp.workflow.view import PosteriorView
 
@@ -20,24 +21,16 @@ def read_source(source: Any, idata: Any) -> PosteriorView:
         if idata is None:
             raise TypeError("To plot a GP, pass its trace too, as in `plot_outputs(gp, idata)`.")
         return PosteriorView.of(source, idata)
-    if not isinstance(getattr(source, "_view", None), PosteriorView):
+    if not isinstance(getattr(source, "posterior", None), PosteriorView):
         raise TypeError(f"Expected the result of `fit`, or a GP and its trace, not a {type(source).__name__}.")
     if idata is not None:
         raise TypeError("The result of `fit` holds its own trace: pass the other arguments by keyword.")
-    return source._view
+    return source.posterior
 
 
 def text(label: Any) -> str:
     """Return a label that matplotlib shows as it is, rather than as mathematics."""
     return str(label).replace("$", r"\$")
-
-
-def places(wanted: Any, known: Sequence[Any], argument: str) -> list[int]:
-    """Return where each of `wanted`, one label or a list, stands in `known`. None stands for all."""
-    listed = known if wanted is None else list(wanted) if pd.api.types.is_list_like(wanted) else [wanted]
-    if not len(listed) or any(label not in known for label in listed):
-        raise ValueError(f"`{argument}` must be among {list(known)}, not {wanted!r}.")
-    return [known.index(label) for label in listed]
 
 
 def panels(ax: Any, count: int, columns: int, size: tuple[float, float], **shared: Any) -> np.ndarray:

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from pymc_mogp.data.labels import places
 from pymc_mogp.workflow.plots import canvas
 from pymc_mogp.workflow.view import DRAWS
 
@@ -26,6 +27,10 @@ def plot_correlation(
     Returns
     -------
     matplotlib axes
+
+    Examples
+    --------
+    >>> ax = plot_correlation(result, component=0)
     """
     posterior = canvas.read_source(source, idata)
     if (n := len(posterior.labels) - 1) == 0:
@@ -70,25 +75,31 @@ def plot_calibration(
     Returns
     -------
     matplotlib axes
+
+    Examples
+    --------
+    >>> ax = plot_calibration(result)
     """
     from scipy import stats  # slow to import
 
     posterior = canvas.read_source(source, idata)
-    chosen = canvas.places(outputs, posterior.labels, "outputs")
+    chosen = places(outputs, posterior.labels, "outputs")
     output, below = posterior.leave_one_out(draws, progressbar)
     needed, mass = np.abs(2 * below - 1), np.linspace(0, 1, 101)
 
     def covered(own: np.ndarray) -> np.ndarray:
         return np.searchsorted(np.sort(needed[own]), mass, side="right") / own.sum()
 
-    [ax], together = canvas.panels(ax, 1, 1, (6.4, 4.0)), np.isin(output, chosen)
+    [ax] = canvas.panels(ax, 1, 1, (6.4, 4.0))
+    together = np.isin(output, chosen)
     count = max(together.sum(), 1)
     ax.fill_between(mass, *np.array(stats.binom.interval(0.95, count, mass)) / count, color="0.85", linewidth=0)
     ax.plot([0, 1], [0, 1], color="0.4", linewidth=0.8)
     lines, names = ax.plot(mass, covered(together), "k", linewidth=2, zorder=3), ["all"]
     for k, j in enumerate(j for j in chosen if len(chosen) > 1 and (output == j).any()):
         style = {"color": f"C{k % 10}", "linestyle": ["-", "--", ":"][k // 10 % 3], "linewidth": 1}
-        lines, names = lines + ax.plot(mass, covered(output == j), **style), [*names, canvas.text(posterior.labels[j])]
+        lines = lines + ax.plot(mass, covered(output == j), **style)
+        names = [*names, canvas.text(posterior.labels[j])]
     ax.set(xlabel="mass of the leave-one-out interval", ylabel="share of values inside it", xlim=(0, 1), ylim=(0, 1))
     ax.legend(
         lines, names, loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize=9, ncols=1 + len(names) // 18

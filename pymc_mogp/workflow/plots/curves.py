@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from pymc_mogp.data.labels import places
 from pymc_mogp.workflow.plots import canvas
 from pymc_mogp.workflow.view import DRAWS, PosteriorView
 
@@ -15,7 +16,7 @@ class _Curves:
     """The panels and the line of inputs."""
 
     def __init__(self, posterior: PosteriorView, x: Any, outputs: Any, along: Any, at: Mapping | None, ax: Any) -> None:
-        self.chosen = canvas.places(outputs, posterior.labels, "outputs")
+        self.chosen = places(outputs, posterior.labels, "outputs")
         [self.column], point, self.within = canvas.section(posterior, along, 1, at)
         self.axis, seen = posterior.axes[self.column], posterior.observed[0][:, self.column]
         if x is not None:
@@ -29,10 +30,8 @@ class _Curves:
         count, self.fresh = len(self.chosen), ax is None
         columns = 1 if count <= 4 else 2 if count <= 8 else 3 if count <= 15 else 4
         size = (8.0, 3.2 if count == 1 else 1.9) if columns == 1 else (4.4, 1.8)
-        self.axes, held = (
-            canvas.panels(ax, count, columns, size, sharex=True),
-            canvas.caption(posterior, [self.column], point),
-        )
+        self.axes = canvas.panels(ax, count, columns, size, sharex=True)
+        held = canvas.caption(posterior, [self.column], point)
         for k, (panel, j) in enumerate(zip(self.axes, self.chosen, strict=True)):
             panel.set_title(canvas.text(posterior.labels[j]) + (f"  ({held})" if held else ""), loc="left", fontsize=10)
             canvas.label_axis(panel.xaxis, self.axis, named=not self.fresh or k >= count - columns)
@@ -94,9 +93,14 @@ def plot_outputs(
     Returns
     -------
     ndarray of matplotlib axes, one for each output
+
+    Examples
+    --------
+    >>> axes = plot_outputs(result, x=np.arange(40), outputs="b")
     """
     posterior = canvas.read_source(source, idata)
-    (inputs, output, y), curves = posterior.observed, _Curves(posterior, x, outputs, along, at, ax)
+    inputs, output, y = posterior.observed
+    curves = _Curves(posterior, x, outputs, along, at, ax)
     noisy = not np.isnan(y).all() if pred_noise is None else pred_noise
     summary = posterior.summarise(curves.inputs, noisy, None, prob, draws, progressbar)
     for panel, j in zip(curves.axes, curves.chosen, strict=True):
@@ -124,6 +128,10 @@ def plot_components(
 
     The parts add up to the output less its level or mean, on the log scale after ``transform="log"``. The arguments and
     the result are as for `plot_outputs`.
+
+    Examples
+    --------
+    >>> axes = plot_components(result)
     """
     posterior = canvas.read_source(source, idata)
     curves = _Curves(posterior, x, outputs, along, at, ax)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from pymc_mogp.data.labels import places
 from pymc_mogp.workflow.plots import canvas
 
 
@@ -40,9 +41,15 @@ def plot_maps(
     Returns
     -------
     ndarray of matplotlib axes, (outputs, 2)
+
+    Examples
+    --------
+    >>> field = fit(frame, inputs=["t", "a"], kernel="matern32", method="map", progressbar=False)
+    >>> axes = plot_maps(field, resolution=20)
     """
     posterior = canvas.read_source(source, idata)
-    chosen, (inputs, output, y) = canvas.places(outputs, posterior.labels, "outputs"), posterior.observed
+    chosen = places(outputs, posterior.labels, "outputs")
+    inputs, output, y = posterior.observed
     free, point, within = canvas.section(posterior, along, 2, at)
     if resolution < 2:
         raise ValueError(f"`resolution` must be at least 2, not {resolution}.")
@@ -58,7 +65,8 @@ def plot_maps(
     spans = np.ptp(lines, axis=1)
     to_scale = all(side.kind == "number" for side in sides) and spans.max() < 3 * spans.min()
     for k, panel in enumerate(axes):
-        j, (name, colours) = chosen[k // 2], [("mean", "viridis"), ("sd", "magma")][k % 2]
+        j = chosen[k // 2]
+        name, colours = [("mean", "viridis"), ("sd", "magma")][k % 2]
         values = summary[name][:, j].reshape(resolution, resolution)
         mesh = panel.pcolormesh(*map(canvas.shown, sides, lines), values, cmap=colours, rasterized=True)
         panel.figure.colorbar(mesh, cax=panel.inset_axes([1.03, 0.0, 0.045, 1.0]))

@@ -1,4 +1,4 @@
-"""A vector field's graph, compiled to the two functions that the filter calls.
+"""A vector field's graph, compiled to the two functions that an ODE's filter calls.
 
 Both take pointers to ``z = (u, t)``, `theta`, `fixed`, `seed` and `out`. The forward one writes ``f`` and then
 ``J = ∂f/∂u``. The reverse one reads their cotangents from `seed`, and writes the gradients in ``u`` and `theta`.
@@ -6,23 +6,20 @@ Both take pointers to ``z = (u, t)``, `theta`, `fixed`, `seed` and `out`. The fo
 
 import functools
 import uuid
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numba
 import numpy as np
 import pytensor
 import pytensor.tensor as pt
-from llvmlite import binding
+from numba.core.ccallback import CFunc
 from pytensor.graph import Variable, graph_replace
-from pytensor.link.numba.cache import compile_numba_function_src
 from pytensor.link.numba.dispatch.basic import numba_funcify_ensure_cache
 
-from pymc_mogp.backends.cache import disk_cache, fingerprint
-from pymc_mogp.backends.pointers import SIGNATURE
-from pymc_mogp.backends.scalar.expression import Expression
-from pymc_mogp.backends.scalar.program import Program
-from pymc_mogp.backends.scalar.unroll import pull_back, unroll
+from pymc_mogp.backends.cache import compile_cached, fingerprint
+from pymc_mogp.backends.scalar.program import SIGNATURE, Program, export
+from pymc_mogp.backends.scalar.unroll import Expression, pull_back, unroll
 
 _TEMPLATE = """
 def field(z, theta, fixed, seed, out):
@@ -33,10 +30,10 @@ def field(z, theta, fixed, seed, out):
             out[k] = nan
 """
 
-Code = tuple[list[str], dict[str, Any], list[str | None]]
+Code = tuple[list[str], dict[str, Callable], list[str | None]]
 """Statements, the functions that they call, and those functions' cache keys."""
 
-_LOADED: dict[str, Any] = {}
+_LOADED: dict[str, CFunc] = {}
 
 
 class Function(NamedTuple):
@@ -74,18 +71,20 @@ class CompiledField:
         except NotImplementedError:
             lines, scope, keys = self._tensor_code(reverse, count)
         text = _TEMPLATE.format(body="\n        ".join(lines), count=count)
-        key = fingerprint(text, SIGNATURE, [key or uuid.uuid4() for key in keys])
+        key = fingerprint(compile_cached, text, SIGNATURE, [key or uuid.uuid4() for key in keys])
+
+        def jit(function: Callable, cache: bool) -> CFunc:
+            return numba.cfunc(SIGNATURE, cache=cache and all(keys), error_model="numpy")(function)
+
         if key not in _LOADED:
-            scope |= {"nan": np.nan, "carray": numba.carray, "__name__": __name__}
-            function = compile_numba_function_src(text, "field", scope, cache_key=key)
-            with disk_cache() as cache:
-                _LOADED[key] = numba.cfunc(SIGNATURE, cache=cache and all(keys), error_model="numpy")(function)
-            binding.add_symbol(f"pymc_mogp_{key}", _LOADED[key].address)
+            _LOADED[key] = compile_cached(text, "field", scope | {"nan": np.nan, "carray": numba.carray}, key, jit)
+            export(f"pymc_mogp_{key}", _LOADED[key].address)
         return Function(f"pymc_mogp_{key}", _LOADED[key].address)
 
     def _scalar_code(self, reverse: bool) -> Code:
         leaves = [[Expression((place, k)) for k in range(x.type.shape[0])] for place, x in enumerate(self.inputs)]
-        p, (z, theta, _) = self.outputs, leaves
+        p = self.outputs
+        z, theta, _ = leaves
         f = list(unroll(self.f, dict(zip(self.inputs, leaves, strict=True))))
         values = f + [entry for value in f for entry in pull_back([value], [1.0], z[:p])]
         seed = [Expression((3, k)) for k in range(len(values))]
@@ -93,7 +92,8 @@ class CompiledField:
         return ["program(z, theta, fixed, seed, out)"], {"program": function}, keys
 
     def _tensor_code(self, reverse: bool, count: int) -> Code:
-        (z, theta, _), p = self.inputs, self.outputs
+        z, theta, _ = self.inputs
+        p = self.outputs
         u, seed = pt.tensor(shape=(p,), dtype="float64"), pt.tensor(shape=(p * (p + 1),), dtype="float64")
         t = pt.tensor(shape=(1,), dtype="float64")
         f = graph_replace(self.f, {z: pt.concatenate([u, t])}, strict=False)
