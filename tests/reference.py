@@ -148,3 +148,15 @@ def assert_close(actual, expected, tolerance=1e-8):
     """Equal to `tolerance`, relative to the largest expected value."""
     assert np.shape(actual) == np.shape(expected)
     np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance * np.abs(expected).max())
+
+
+def assert_drawn_from(draws, mean, covariance):
+    """Whitened draws have zero mean and unit covariance, and none leaves the covariance's range."""
+    variances, vectors = np.linalg.eigh(covariance)
+    wide = variances > 1e-8 * variances.max()
+    projected = (np.reshape(draws, (len(draws), -1)) - mean) @ vectors
+    white, bound = projected[:, wide] / np.sqrt(variances[wide]), 5 / np.sqrt(len(draws))
+    assert np.abs(projected[:, ~wide]).max(initial=0) < 1e-3
+    assert np.abs(white.mean(axis=0)).max() < bound
+    assert np.abs(white.T @ white / len(draws) - np.eye(wide.sum())).max() < 1.3 * bound
+    assert abs(np.mean(white**2) - 1) < bound * np.sqrt(2 / wide.sum())

@@ -9,8 +9,7 @@ import pytest
 
 from pymc_mogp import ODEGP
 from pymc_mogp.backends.interpret import Interpreted
-from pymc_mogp.backends.scalar.expression import Expression
-from pymc_mogp.backends.scalar.unroll import unroll
+from pymc_mogp.backends.scalar.unroll import Expression, unroll
 from pymc_mogp.dynamics.ode.field import VectorField
 from tests.reference import assert_close, finite_differences, likelihood
 

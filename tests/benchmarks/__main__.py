@@ -22,8 +22,9 @@ ALL_CORES = {"fit", "fit_nuts", "short", "scripts", "dask"}
 
 def markdown(rows):
     for header, group in itertools.groupby(sorted(rows, key=lambda r: -len(r.HEADER)), lambda r: r.HEADER):
-        for cells in [header, ["---"] * len(header), *(row.cells() for row in group)]:
-            yield "| " + " | ".join(cells) + " |"
+        width = len(header) - (header[-1] == "target")  # targets are printed, and stay out of the manual
+        for cells in [header, ["---"] * width, *(row.cells() for row in group)]:
+            yield "| " + " | ".join(cells[:width]) + " |"
         yield ""
 
 

@@ -3,8 +3,8 @@
 import time
 import warnings
 
-from tests import learn_problems as problems
 from tests.benchmarks.harness import Figure, duration, once
+from tests.dynamics import learn_problems as problems
 
 NEW_RUNS, DRAWS = 20, 40
 

@@ -10,10 +10,10 @@ import pymc as pm
 from scipy import stats
 
 from pymc_mogp import ODEGP
-from tests import ode_problems as problems
 from tests.benchmarks.harness import Figure, Race, duration, gradient, in_new_process, median_time, once
-from tests.ode_problems import GUESS
-from tests.ode_problems import PREDATOR_PREY as CASE
+from tests.dynamics import ode_problems as problems
+from tests.dynamics.ode_problems import GUESS
+from tests.dynamics.ode_problems import PREDATOR_PREY as CASE
 
 NEAR = 1.001 * CASE.truth
 

@@ -11,9 +11,9 @@ from dataclasses import replace
 import numpy as np
 
 from pymc_mogp import solve_pde
-from tests import pde_problems as problems
 from tests.benchmarks.harness import Figure, Race, duration, median_time
-from tests.pde_problems import ALPHA, C_STAR, CONSTANT_GUESS, DELTA, GAMMA, K_STAR, RHO
+from tests.dynamics import pde_problems as problems
+from tests.dynamics.pde_problems import ALPHA, C_STAR, CONSTANT_GUESS, DELTA, GAMMA, K_STAR, RHO
 
 PEER_SECONDS = float(os.environ.get("PEER_SECONDS", 60))
 COUNTS = (30, 50, 80)

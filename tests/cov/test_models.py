@@ -16,7 +16,7 @@ PLAIN = Mode("py", None)
 @pytest.fixture(scope="module")
 def page():
     names = {}
-    text = (Path(__file__).parents[1] / "docs" / "kernels.md").read_text()
+    text = (Path(__file__).parents[2] / "docs" / "kernels.md").read_text()
     exec("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), names)
     return names
 

@@ -6,7 +6,7 @@ from scipy.special import factorial
 from pymc_mogp.dynamics.ode.problem import ODESolution, TimePoints
 from pymc_mogp.dynamics.ode.tape import POSITION, SHARE, STEP, columns
 from pymc_mogp.models.trace import at_point
-from tests.ode_problems import Case
+from tests.dynamics.ode_problems import Case
 
 
 def forced(u, t, params):

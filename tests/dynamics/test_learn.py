@@ -11,8 +11,8 @@ from scipy.interpolate import CubicSpline
 from scipy.linalg import expm
 
 from pymc_mogp import learn_dynamics
-from tests import learn_problems as problems
-from tests.learn_problems import DRIFT, TAU, System, drift, heat, spectral
+from tests.dynamics import learn_problems as problems
+from tests.dynamics.learn_problems import DRIFT, TAU, System, drift, heat, spectral
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 slow = pytest.mark.slow

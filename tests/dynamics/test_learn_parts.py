@@ -8,11 +8,10 @@ import pytest
 from scipy.integrate import solve_ivp
 
 from pymc_mogp import learn_dynamics
-from pymc_mogp.dynamics.learn.galerkin import Interval
-from pymc_mogp.dynamics.learn.integrate import integrate
+from pymc_mogp.dynamics.learn.flow import integrate
+from pymc_mogp.dynamics.learn.galerkin import Interval, along
 from pymc_mogp.dynamics.learn.regression import windows
-from pymc_mogp.dynamics.learn.tensor import along
-from tests.learn_problems import TAU, drift
+from tests.dynamics.learn_problems import TAU, drift
 
 RUNS = drift(runs=3).simulate()[0]
 T, X, Y = RUNS[0]

@@ -11,13 +11,13 @@ import pymc as pm
 import pytensor.tensor as pt
 import pytest
 import xarray as xr
-from scipy import stats
+from scipy import special, stats
 
 from pymc_mogp import ODEGP, build_XY, plot_calibration, plot_components, plot_outputs
 from pymc_mogp.dynamics.ode.problem import SolverError
-from tests import ode_problems as problems
-from tests.ode_problems import GUESS, PREDATOR_PREY, Case
-from tests.ode_reference import LINEAR, moments
+from tests.dynamics import ode_problems as problems
+from tests.dynamics.ode_problems import GUESS, PREDATOR_PREY, Case
+from tests.dynamics.ode_reference import LINEAR, moments
 from tests.reference import INTERPRETED, assert_close, finite_differences, likelihood
 
 slow = pytest.mark.slow
@@ -308,7 +308,7 @@ def test_posterior_predictions_and_plots():
     case, thetas = PREDATOR_PREY, PREDATOR_PREY.truth * [[1.0], [1.01]]
     with pm.Model():
         gp = case.gp(pm.HalfNormal("theta", shape=4), outputs=["hare", "lynx"])
-        gp.marginal_likelihood("y", case.t, noisy(case, missing=0.2))
+        gp.marginal_likelihood("y", case.t, y := noisy(case, missing=0.2))
     draws = {"theta": (("chain", "draw", "k"), thetas[None]), "y_noise": (("chain", "draw", "o"), [[[0.3, 0.4]] * 2])}
     idata, t = xr.DataTree.from_dict({"posterior": xr.Dataset(draws)}), np.array([30.0, 5.0])
     found, exact = (
@@ -321,7 +321,10 @@ def test_posterior_predictions_and_plots():
     for plot in (plot_outputs, plot_components):
         x, median = plot(gp, idata.isel(draw=[0]))[1].lines[-1].get_data()
         assert_close(median, case.solve(t=x)[:, 1], 1e-5)
-    assert plot_calibration(gp, idata).lines[1].get_ydata()[-1] == 1
+    # With known parameters the other values say nothing, so each error is its own noise.
+    needed = special.erf(np.abs(y - case.solve()) / [0.3, 0.4] / np.sqrt(2))[~np.isnan(y)]
+    mass, covered = plot_calibration(gp, idata.isel(draw=[0])).lines[1].get_data()
+    assert_close(covered, (needed <= mass[:, None]).mean(axis=1), 1.01 / len(needed))
 
 
 @pytest.mark.parametrize(

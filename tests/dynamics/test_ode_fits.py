@@ -8,8 +8,8 @@ import pytest
 from scipy.optimize import least_squares
 
 from pymc_mogp import ODEGP
-from tests import ode_problems as problems
-from tests.ode_problems import GUESS, PREDATOR_PREY
+from tests.dynamics import ode_problems as problems
+from tests.dynamics.ode_problems import GUESS, PREDATOR_PREY
 
 
 def error(point, case):

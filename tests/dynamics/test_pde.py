@@ -10,8 +10,8 @@ from scipy.stats import qmc
 
 from pymc_mogp import Box, solve_pde
 from pymc_mogp.cov import Matern92
-from tests import pde_problems as problems
-from tests.pde_problems import CASES, CONSTANT_GUESS, K_STAR, growth, growth_path
+from tests.dynamics import pde_problems as problems
+from tests.dynamics.pde_problems import CASES, CONSTANT_GUESS, K_STAR, growth, growth_path
 
 LINE, SQUARE = Box((0, 1)), Box((0, 1), (0, 1))
 T = np.linspace(0, 1, 101)
@@ -53,8 +53,9 @@ def test_known_solutions(name):
 def test_constant_guess_never_passes_for_a_wrong_solution(kernel, count):
     case = growth(count)
     solution = solve(case, cov_func=kernel, guess=CONSTANT_GUESS)
-    assert case.error(solution) < (1e-4 if solution.converged else 1e-2 if count >= 30 else np.inf)
-    assert solution.converged or count < 80
+    error = case.error(solution)
+    assert error < 1e-4 if solution.converged else count < 80
+    assert error < 1e-2 or (count < 30 and not solution.error < error / 10)  # a far miss is not stated as a near one
 
 
 @pytest.mark.parametrize("help", [{"positive": "c"}, {"equations": problems.increasing_growth_equations}])

@@ -61,7 +61,7 @@ def pin(u, x):
         ({"conditions": [(np.zeros((3, 2)), pin)]}, r"`conditions\[0\]` must have shape \(points, 1\)"),
         ({"X": [0, np.nan, 1]}, "row 1 is"),
         ({"X": []}, "at least one point"),
-        ({"X": ["a", "b"]}, "array of numbers"),
+        ({"X": ["a", "b"]}, "real numbers"),
         ({"X": np.c_[X, 0 * X]}, "column x1 holds a single value"),
         ({"X": np.arange(100_000)}, "100,000 residuals"),
         ({"dt": 0}, "`dt` must be a positive"),

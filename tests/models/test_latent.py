@@ -7,8 +7,11 @@ import pymc as pm
 import pytensor
 import pytest
 from pymc.gp import cov
+from pytensor.graph.traversal import applys_between
 
 from pymc_mogp import ICM, Hilbert
+from pymc_mogp.backends.ops import VJPOp
+from pymc_mogp.solvers.latent import _apply_factor
 from tests.problems import BY_NAME, Problem, trace
 from tests.reference import INTERPRETED, DenseGP, assert_close, finite_differences, likelihood
 
@@ -83,11 +86,17 @@ def test_linear_terms_are_part_of_the_function(solver):
 
 
 def test_a_long_series_takes_the_recursion_and_a_grid_two_factors():
-    with pm.Model():
-        series, grid = ICM(cov.Matern32(1, 1.0), 4), ICM(cov.ExpQuad(2, 1.0), 4)
-        series.prior("f", np.arange(5000))
-        grid.prior("g", np.random.default_rng(0).random((200, 2)))
-    assert (series.solver, grid.solver) == ("statespace", "kronecker")
+    def factor_sizes(kernel, X):
+        """The order of each matrix that the function's graph factorises."""
+        with pm.Model():
+            f = ICM(kernel, 4, B=np.eye(4)).prior("f", X)
+        nodes = [
+            n for n in applys_between([], [f]) if isinstance(n.op, VJPOp) and n.op.routine.factory is _apply_factor
+        ]
+        return sorted(len(node.inputs[2].eval(mode=INTERPRETED)) for node in nodes)
+
+    assert factor_sizes(cov.Matern32(1, 1.0), np.arange(5000)) == [4]
+    assert factor_sizes(cov.ExpQuad(2, 1.0), np.random.default_rng(0).random((200, 2))) == [4, 200]
 
 
 def test_noise_and_leave_one_out_belong_to_the_likelihood():

@@ -7,8 +7,8 @@ from pymc.gp import cov
 
 from pymc_mogp import ICM, LCM
 from tests.problems import Problem, trace
-from tests.random_models import RandomModel
 from tests.reference import assert_close, finite_differences, likelihood
+from tests.solvers.random_models import RandomModel
 
 
 @pytest.mark.parametrize("seed", [*range(16), *(pytest.param(k, marks=pytest.mark.slow) for k in range(16, 60))])

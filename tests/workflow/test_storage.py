@@ -15,6 +15,7 @@ import pytz
 import xarray as xr
 
 from pymc_mogp import load
+from pymc_mogp.backends.interpret import Interpreted
 from tests import tables
 from tests.reference import assert_close, stack
 from tests.tables import LABELS, dense_gp, quick
@@ -41,6 +42,21 @@ def assert_same(loaded, result, new=None):
     xr.testing.assert_identical(loaded.correlation(), result.correlation())
     xr.testing.assert_equal(loaded.idata["posterior"], result.idata["posterior"])
     assert repr(loaded) == repr(result)
+
+
+def test_a_file_holds_its_priors_and_loading_derives_none(tmp_path, monkeypatch):
+    def log_posterior(result):
+        model = result.model
+        return Interpreted(model.value_vars, model.logp())(*model.initial_point().values())
+
+    result = quick(FRAME, kernel="matern32+matern12", period="week")
+    result.save(tmp_path / "fit.nc")
+    monkeypatch.delattr("pymc_mogp.models.gp.default_priors")
+    monkeypatch.delattr("pymc_mogp.workflow.spec.FitSpec._log_ls_prior")
+    monkeypatch.delattr("pymc_mogp.workflow.spec._HARMONICS")
+    loaded = load(tmp_path / "fit.nc")
+    assert loaded._spec == result._spec and log_posterior(loaded) == log_posterior(result)
+    assert_same(loaded, result)
 
 
 def test_labels_and_predictions_survive(result, path):

@@ -5,7 +5,7 @@ import pytensor.tensor as pt
 import pytest
 
 from pymc_mogp.backends.interpret import Interpreted
-from pymc_mogp.workflow.transforms import KeepOrder, Softplus
+from pymc_mogp.workflow.sampling import KeepOrder, Softplus
 from tests.reference import assert_close, finite_differences
 
 START = np.array([[1.0, 5.0], [3.0, 0.5], [2.0, 9.0], [0.1, 0.1]])
