@@ -97,7 +97,7 @@ class LowRank(Solver):
         structure, features = self.structure, self.features
         order, *indices = self.observations.derive(self._indices)
         raw, K = (_EMPTY, _EMPTY) if features.reducer else self._raw()
-        exact = variance(structure.groups, self.rows)[order] if features.remainder else np.zeros(0)
+        exact = variance(structure.groups, self.rows[order]) if features.remainder else np.zeros(0)
         values = [*features.prior(), structure.variances, structure.linear.covariance(), exact, raw, K]
         return Parameters(values, indices, order)
 
