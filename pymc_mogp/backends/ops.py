@@ -56,7 +56,8 @@ class RoutineOp(Op):
         return Apply(self, tensors, [pt.tensor(dtype=r.dtype, shape=r.lengths(shapes)) for r in self.results])
 
     def perform(self, node: Apply, inputs: Sequence[np.ndarray], storage: list[list[Tensor]]) -> None:
-        for cell, value in zip(storage, self.routine(*inputs), strict=True):
+        arrays = map(np.asarray, inputs) if self.differentiable else inputs  # a mask may be left from `pm.set_data`
+        for cell, value in zip(storage, self.routine(*arrays), strict=True):
             cell[0] = np.asarray(value)
 
     def infer_shape(self, node: Apply, shapes: Sequence[Sequence[Tensor]]) -> list[tuple]:

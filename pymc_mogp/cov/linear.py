@@ -15,7 +15,7 @@ from pymc.gp import cov
 from pytensor.graph import Variable
 from scipy import sparse
 
-from pymc_mogp.backends.evaluate import current_value, is_constant, known_value, shape_of
+from pymc_mogp.backends.evaluate import current_value, folded, is_frozen, known_value, shape_of
 from pymc_mogp.backends.interpret import TensorLike
 from pymc_mogp.cov.factors import Factor
 from pymc_mogp.cov.terms import Term
@@ -62,7 +62,7 @@ def _degree(factor: Factor) -> int | None:
     if type(kernel) is cov.Linear:
         return 1
     degree, offset = as_float(kernel.d), as_float(kernel.offset)
-    if degree.ndim or offset.ndim or not is_constant(degree) or not _may_be_variance(offset):
+    if degree.ndim or offset.ndim or not is_frozen(degree) or not _may_be_variance(offset):
         return None
     known = float(known_value(degree))
     return int(known) if known >= 0 and known.is_integer() else None
@@ -157,5 +157,5 @@ class LinearTerms:
                 place = selection(own, self.monomials)
                 B = pt.constant(np.ones((self.outputs, self.outputs))) if term.B is None else term.B
                 total += _kron(B, term.scale * pt.dot(place.T, pt.dot(M, place)), self.size)
-            self._covariances[key] = pt.constant(current_value(total)) if is_constant(total) else total
+            self._covariances[key] = folded(total)
         return self._covariances[key]

@@ -7,7 +7,7 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph import Variable
 
-from pymc_mogp.backends.evaluate import current_value, is_constant, shape_of
+from pymc_mogp.backends.evaluate import current_value, is_frozen, shape_of
 from pymc_mogp.backends.lapack import factorise, finite
 from pymc_mogp.backends.ops import OutputType, RoutineOp
 from pymc_mogp.backends.routine import NumbaRoutine
@@ -58,4 +58,4 @@ def _log_indicator() -> Callable:
 def log_indicator(matrices: Sequence[Variable]) -> Variable:
     """Return 0 if all of `matrices` are covariances and −inf if not. Constants are taken as checked."""
     check = RoutineOp(NumbaRoutine(_log_indicator), [OutputType(())])
-    return sum((check(matrix) for matrix in matrices if not is_constant(matrix)), pt.constant(0.0, dtype="float64"))
+    return sum((check(matrix) for matrix in matrices if not is_frozen(matrix)), pt.constant(0.0, dtype="float64"))

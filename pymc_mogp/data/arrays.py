@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from pytensor.graph import Variable
 from pytensor.tensor import TensorVariable
 
-from pymc_mogp.backends.evaluate import current_value, is_constant, shape_of
+from pymc_mogp.backends.evaluate import current_value, is_constant, is_frozen, shape_of
 from pymc_mogp.backends.interpret import unmasked
 from pymc_mogp.data.labels import as_pandas, by_name, names_of
 
@@ -124,6 +124,6 @@ def per_output(value: Any, outputs: int, name: str) -> Variable:
     known = current_value(tensor)
     if known is not None and not np.isfinite(known).all():
         raise ValueError(f"`{name}` must be finite, but is {known}.")
-    if known is not None and is_constant(tensor):
+    if known is not None and is_frozen(tensor):
         return pt.constant(known * np.ones(outputs))
     return pt.specify_shape(tensor, outputs) if shape == (outputs,) else tensor.reshape(()) * np.ones(outputs)

@@ -18,9 +18,11 @@ _KINDS = {"number": "numbers", "naive": "dates without a time zone", "zoned": "d
 
 
 def as_label(value: Any) -> Label:
-    """Return text and numbers as they are, and any other label as text."""
-    value = value.item() if isinstance(value, np.str_ | np.number | np.bool_) else value
-    return value if isinstance(value, Label) else str(value)
+    """Return text and numbers as Python's own types, and any other label as text."""
+    value = value.item() if isinstance(value, np.number | np.bool_) else value
+    if isinstance(value, str):
+        return str.__str__(value)  # of an Enum, its value
+    return next((kind(value) for kind in (bool, int, float) if isinstance(value, kind)), str(value))
 
 
 def sorted_labels(labels: Iterable[Label]) -> tuple[Label, ...]:

@@ -1,4 +1,4 @@
-"""Training data as Dask collections, reduced partition by partition on the user's scheduler."""
+"""Training data as Dask arrays or tables, read partition by partition on the user's scheduler."""
 
 import functools
 from collections.abc import Callable
@@ -9,16 +9,24 @@ import numpy as np
 import pandas as pd
 
 from pymc_mogp.data.arrays import as_numbers
+from pymc_mogp.data.columns import as_label
 from pymc_mogp.data.format import DeclaredColumns, InputFormat
-from pymc_mogp.data.labels import as_pandas, is_count, names_of
+from pymc_mogp.data.labels import as_pandas, by_name, is_count, names_of
 from pymc_mogp.data.moments import Moments, Reduction, Summary
 from pymc_mogp.data.observations import Observations, by_label, read_observed
+from pymc_mogp.data.table import Roles, Schema, Table, sample_rows
 
 if TYPE_CHECKING:
     from dask.array import Array
 
+type Pass = tuple[Moments, list[np.ndarray]]
+
 _NAMES = ("X", "y", "yerr")
 _SAMPLE = 4096
+_FAN_IN = 16
+
+IN_MEMORY = 1_000_000
+"""Up to this many values, a Dask DataFrame is gathered, so that the exact solvers apply."""
 
 
 def is_dask(value: object) -> bool:
@@ -65,19 +73,41 @@ def read_summarised(columns: DeclaredColumns, labels: tuple, X: Any, y: Any, yer
     named = (names_of(y, 1) or labels) if is_count(labels) else labels
     given = [as_pandas(X), y, *([] if yerr is None else [by_label(yerr, named, "yerr")])]
     if columns.form and columns.form.names:
-        given[0] = given[0][list(columns.form.names)] if names_of(given[0], 1) else given[0]
+        given[0] = by_name(given[0], {1: columns.form.names}, "X", "the training inputs")
     arrays = _aligned(given)
     probe = [np.zeros((1, *array.shape[1:])) for array in arrays]
     if len(labels) == 1 and arrays[0].ndim == 2 and columns.may_be_unread(arrays[0].shape[1]):
         probe[0] += (arrays[0] != 0).any(axis=0).compute()  # only the values can tell an input from an index
     form = read(probe).form
     first = functools.partial(_first_pass, form, 1 + _SAMPLE // arrays[0].numblocks[0])
-    moments, samples = zip(*_each_partition(first, arrays, (), object).compute(), strict=True)
-    sample = [np.concatenate(parts)[:_SAMPLE] for parts in zip(*samples, strict=True)]
+    moments, sample = _fold(first, _merge_passes, arrays)
     if not len(sample[0]):
         raise ValueError("`y` has no observed value: every entry is NaN.")
     sample[1:] = [values.reshape(form.shape(len(values))) for values in sample[1:]]
-    return replace(read(sample), source=Partitions(arrays, functools.reduce(Moments.merge, moments), sample))
+    return replace(read(sample), source=Partitions(arrays, moments, sample))
+
+
+def read_partitions(frame: Any, roles: Roles, log: bool, gather: bool) -> Table:
+    """Read a Dask DataFrame. It stays in its partitions unless it is small and `gather` is set."""
+    import dask
+    import dask.array as da
+
+    named = {*roles.inputs, *roles.outputs, roles.by}
+    parts = frame[[name for name in frame.columns if as_label(name) in named]].to_delayed()
+    schema = Schema.merge(dask.compute(*(dask.delayed(Schema.survey)(part, roles, log) for part in parts)))
+    stacked = (dask.delayed(schema.stack)(part) for part in parts)
+    rows = da.concatenate([da.from_delayed(part, (np.nan, len(schema.axes) + 2), float) for part in stacked])
+
+    def sampled(rows: np.ndarray) -> tuple[int, np.ndarray]:
+        return len(rows), sample_rows(rows, len(schema.labels))
+
+    def merge(a: tuple[int, np.ndarray], b: tuple[int, np.ndarray]) -> tuple[int, np.ndarray]:
+        return a[0] + b[0], sampled(np.vstack([a[1], b[1]]))[1]
+
+    count, sample = _fold(sampled, merge, [rows])
+    if gather and count <= IN_MEMORY:
+        return Table.sorted(schema, rows.compute())
+    return Table(schema, Table.sorted(schema, sample).rows, (rows[:, :-1], rows[:, -1]), count)
 
 
 def _like(original: Any, rows: np.ndarray) -> Any:
@@ -121,6 +151,16 @@ def _each_partition(function: Callable, arrays: list["Array"], shape: tuple, dty
     )
 
 
+def _fold[T](function: Callable[..., T], merge: Callable[[T, T], T], arrays: list["Array"]) -> T:
+    """Return `function` of each partition, merged in a tree so that few results are held at once."""
+    import dask
+
+    parts = [block[0] for block in _each_partition(function, arrays, (), object).to_delayed()]
+    while len(parts) > 1:
+        parts = [dask.delayed(functools.reduce)(merge, parts[k : k + _FAN_IN]) for k in range(0, len(parts), _FAN_IN)]
+    return parts[0].compute()
+
+
 def _apply(function: Callable, shape: tuple, dtype: type, *blocks: Any) -> np.ndarray:
     X, *observed = map(as_numbers, blocks, _NAMES)
     result: np.ndarray = np.empty((1, *shape), dtype)
@@ -131,9 +171,13 @@ def _apply(function: Callable, shape: tuple, dtype: type, *blocks: Any) -> np.nd
     return result
 
 
-def _first_pass(form: InputFormat, count: int, *arrays: np.ndarray) -> tuple[Moments, list[np.ndarray]]:
+def _first_pass(form: InputFormat, count: int, *arrays: np.ndarray) -> Pass:
     """Return the moments of one partition, and up to `count` of its rows that hold a value."""
     moments, missing = Moments.measure(form, *arrays), np.isnan(arrays[1])
     rows = np.flatnonzero(~(missing if missing.ndim == 1 else missing.all(axis=1)))
     rows = np.sort(np.random.default_rng(0).choice(rows, min(count, len(rows)), replace=False))
     return moments, [array[rows] for array in arrays]
+
+
+def _merge_passes(a: Pass, b: Pass) -> Pass:
+    return a[0].merge(b[0]), [np.concatenate(pair)[:_SAMPLE] for pair in zip(a[1], b[1], strict=True)]

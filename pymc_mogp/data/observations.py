@@ -67,7 +67,12 @@ class Observations:
     def tensors(self) -> list[Variable]:
         """`X`, `y` and any `yerr`: all that the layout depends on. A latent `y` counts as zero."""
         y = pt.zeros(self.form.shape(self.X.shape[0])) if self.latent else self.y
-        return [self.X, y] if self.yerr is None else [self.X, y, self.yerr]
+        return [self.X, y, *self.errors]
+
+    @property
+    def errors(self) -> list[Variable]:
+        """`yerr` in a list, or an empty one."""
+        return [] if self.yerr is None else [self.yerr]
 
     @cached_property
     def fixed(self) -> bool:
@@ -77,12 +82,12 @@ class Observations:
     @property
     def values(self) -> list[np.ndarray]:
         """The present values of `tensors`. A random `y` counts as zero."""
-        X, y, *yerr = self.tensors
+        X, y = self.tensors[:2]
         inputs, outputs = current_value(X), current_value(y)
         if inputs is None:
             raise ValueError("The inputs must be an array or `pm.Data`; they may not depend on random variables.")
         outputs = np.zeros(self.form.shape(len(inputs))) if outputs is None else outputs
-        return [inputs, outputs, *map(known_value, yerr)]
+        return [inputs, outputs, *map(known_value, self.errors)]
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -16,6 +17,7 @@ from pytensor.graph import Variable
 from pymc_mogp.backends.evaluate import current_value
 from pymc_mogp.cov import Graph
 from pymc_mogp.data.labels import as_pandas, by_name, is_count, match, names_of
+from pymc_mogp.data.observations import Observations
 
 
 def _containers(model: pm.Model | None) -> Iterator[list | dict]:
@@ -109,3 +111,13 @@ def read_dims(
 def labelled_dims(name: str, labels: tuple, model: pm.Model) -> tuple[str, str]:
     """Return the dims of a variable in wide form for which the user has named none."""
     return f"{model.name_for(name)}_dim_0", add_coord(model, "output", labels, name)
+
+
+def with_dims(
+    name: str, data: Observations, model: pm.Model, kwargs: dict[str, Any]
+) -> tuple[Observations, tuple | None]:
+    """Return `data` and `read_dims`. The coordinate of a second dim orders outputs that are only counted."""
+    dims = read_dims(name, data.shape, data.labels, model, kwargs)
+    if dims and len(dims) == 2 and is_count(data.order):
+        data = replace(data, dim_labels=model.coords.get(dims[1]) or ())
+    return data, dims

@@ -34,7 +34,7 @@ from pymc_mogp.data.labels import (
 from pymc_mogp.data.moments import Summary
 from pymc_mogp.data.observations import Observations, read_observed
 from pymc_mogp.data.scales import DefaultPriors
-from pymc_mogp.models.coords import declared_outputs, in_order, labelled_dims, read_dims, unchanged_on_error
+from pymc_mogp.models.coords import declared_outputs, in_order, labelled_dims, read_dims, unchanged_on_error, with_dims
 from pymc_mogp.models.coupling import Coupling, Share
 from pymc_mogp.models.latent import LatentGP, add_latent, read_latent
 from pymc_mogp.models.likelihood import LeaveOut, MarginalLikelihood
@@ -240,7 +240,7 @@ class GaussianProcess(ABC):
         """Return the same GP conditioned on other data. This GP and its model stay as they are.
 
         The kernels, noise, variables and priors are those of this GP, so its points and traces apply. The prior of any
-        unknown levels stays centred on the first data.
+        unknown levels stays centred on the first data. Sizes that an approximation left open follow the new ones.
 
         Parameters
         ----------
@@ -465,7 +465,7 @@ class MultiOutputGP(GaussianProcess):
             if kwargs and is_summarised(X, y, yerr):
                 raise TypeError(f"With Dask data there is no observed variable to take `{next(iter(kwargs))}`.")
             data = self._read(self._kernel.columns, self._labels_in(model, y), X, y, yerr)
-            dims = read_dims(name, data.shape, data.labels, model, kwargs)
+            data, dims = with_dims(name, data, model, kwargs)
             mean = Mean(self._means, data.form)
             priors = self._priors or default_priors(data, mean, any(c.has_loadings for c in self._couplings))
             reader = KernelReader(data.form, priors)

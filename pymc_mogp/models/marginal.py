@@ -60,16 +60,16 @@ class MarginalGP(MarginalLikelihood):
             noiseless = structure.noise_is_singular and observations.yerr is None
             if len(observations.points) <= 2 * (MOST_COEFFICIENTS if noiseless else structure.linear.size):
                 self.structure = structure = self._structure(polynomials=False)
-        self.request = request.settle(structure, observations)
+        self.asked, self.request = request, request.settle(structure, observations)
         rows = pt.constant(np.zeros((self.form.outputs, self.form.columns + 1)))
         kernels = covariance(structure.kernels + structure.white_groups, rows[:1])
-        self.graphs = [self.X, structure.noise, mean(rows), kernels, *observations.tensors[2:]]
+        self.graphs = [self.X, structure.noise, mean(rows), kernels, *observations.errors]
         self.validity = validity(structure)
         self._chosen: tuple[Solver, bool] | None = None
         self._sampler = Memo(self._sampler_at)
 
     def with_observations(self, observations: Observations) -> "MarginalGP":
-        other = MarginalGP(observations, self.mean, self.terms, self.noise, self.jitter, self.request)
+        other = MarginalGP(observations, self.mean, self.terms, self.noise, self.jitter, self.asked)
         other.solver()  # refuses now what no solver can take
         return other
 

@@ -27,6 +27,9 @@ class Exact(Request):
     )
 
     def __init__(self, name: str) -> None:
+        names = ["auto", *(kind.name for kind in EXACT)]
+        if not isinstance(name, str) or name not in names:
+            raise ValueError(f"`solver` must be one of {names}, Hilbert(...) or Inducing(...), not {name!r}.")
         self.name = name
 
     def __repr__(self) -> str:
@@ -47,9 +50,4 @@ REQUESTS: list[type[Request]] = [Exact, Hilbert, Inducing]
 
 def read_request(solver: Any) -> Request:
     """Check the argument `solver`."""
-    names = ["auto", *(kind.name for kind in EXACT)]
-    if isinstance(solver, Request):
-        return solver
-    if not isinstance(solver, str) or solver not in names:
-        raise ValueError(f"`solver` must be one of {names}, Hilbert(...) or Inducing(...), not {solver!r}.")
-    return Exact(solver)
+    return solver if isinstance(solver, Request) else Exact(solver)

@@ -11,7 +11,7 @@ import pandas as pd
 from rich import progress
 from threadpoolctl import threadpool_limits
 
-from pymc_mogp.data.dask import is_dask
+from pymc_mogp.data.dask import is_dask, read_partitions
 from pymc_mogp.data.labels import as_pandas
 from pymc_mogp.data.table import Roles, Table
 from pymc_mogp.models.optimise import as_trace
@@ -20,7 +20,6 @@ from pymc_mogp.solvers.lowrank.hilbert import Hilbert
 from pymc_mogp.solvers.request import ApproximationWarning, Request
 from pymc_mogp.workflow import budget, report
 from pymc_mogp.workflow.approximate import needs_approximation, optimise_approximately
-from pymc_mogp.workflow.partitions import read_partitions
 from pymc_mogp.workflow.report import Diagnostics
 from pymc_mogp.workflow.result import FitResult
 from pymc_mogp.workflow.sampling import check_options, convergence, sample

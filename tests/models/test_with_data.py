@@ -8,7 +8,7 @@ import pytest
 import xarray as xr
 from pymc.gp import cov
 
-from pymc_mogp import ICM, ODEGP, Hilbert
+from pymc_mogp import ICM, ODEGP, ApproximationWarning, Hilbert, Inducing
 from pymc_mogp.data import observations
 from pymc_mogp.solvers.request import Request
 from tests.problems import trace
@@ -103,3 +103,27 @@ def test_the_data_are_sorted_once_and_the_solver_is_chosen_once(container, monke
     gp.predict(NEW, {"ls": 1.0})
     gp.compute_log_likelihood(trace(ls=[1.0, 2.0]), progressbar=False)
     assert "Solver" in repr(gp) and calls == ["sort", "choose"]
+
+
+def test_outputs_that_only_a_dim_names_are_matched_by_it():
+    with pm.Model(coords={"row": range(len(X)), "o": ["a", "b"]}):
+        gp = ICM(cov.Matern32(2, [1.0, 2.0]), 2, B=B)
+        gp.marginal_likelihood("y", X, Y, SD, dims=("row", "o"))
+    other = gp.with_data(X2, pd.DataFrame(Y2[:, ::-1], columns=["b", "a"]))
+    assert_close(other.predict(NEW)[0].ravel(), dense([1.0, 2.0]).conditional(stack(NEW, 2))[0])
+
+
+@pytest.mark.parametrize("solver", [Inducing(40), Hilbert(), Inducing(np.linspace(0, 10, 40))], ids=str)
+def test_a_reading_beyond_an_approximation_is_used_or_warned_of(solver):
+    x = np.linspace(0, 10, 5000)
+    y = np.column_stack([np.sin(x), np.cos(x)])
+    with pm.Model():
+        gp = ICM(cov.ExpQuad(1, 1.0), 2, B=np.eye(2), means=0.0, solver=solver)
+        gp.marginal_likelihood("y", x, y, 0.1)
+    later = gp.with_data(np.append(x, 20.0), np.vstack([y, [3.0, 3.0]]))
+    if np.ndim(getattr(solver, "Z", 0)):
+        assert gp.check_approximation().ok
+        with pytest.warns(ApproximationWarning, match="too coarse"):
+            later.predict([20.0])
+    else:
+        assert_close(later.predict([20.0])[0], np.full((1, 2), 3 / 1.01), 0.01)

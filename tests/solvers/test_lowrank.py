@@ -3,6 +3,7 @@
 import numpy as np
 import pymc as pm
 import pytensor
+import pytensor.tensor as pt
 import pytest
 
 from pymc_mogp import ICM, Hilbert, Inducing
@@ -125,3 +126,25 @@ def test_a_basis_is_orthonormal_and_has_derivatives():
     slopes = [basis.features(x[None], orders)[0] for orders in [(2, 1), (1, 2)]]
     assert_close(slopes, finite_differences(lambda x: basis.features(x[None], (1, 1))[0], x))
     assert_close(basis.features(grid, (2, 2)), basis.features(grid) * basis.frequencies.prod(axis=1) ** 2)
+
+
+@pytest.mark.parametrize("kind", ["dense", "hilbert", "inducing"])
+@pytest.mark.parametrize("replaced", ["noise", "means"])
+@pytest.mark.parametrize("container", [pm.Data, lambda name, x: pm.Deterministic(name, pt.constant(x))])
+def test_a_known_value_that_do_makes_random(kind, replaced, container):
+    problem = BOTH[4]
+    X, y, yerr, _ = problem.data
+
+    def model(do):
+        with pm.Model() as model:
+            q = pm.LogNormal("q", shape=3)
+            given = {"noise": 0.3, "means": 0.1, replaced: container("s", np.full(3, 0.2)) if do else q}
+            solver = kind if kind == "dense" else request(problem, kind)
+            gp = ICM(pm.gp.cov.Matern32(1, 1.0), 3, B=np.eye(3), means=given["means"], solver=solver)
+            gp.marginal_likelihood("y", X, y, given["noise"], yerr=yerr)
+        return pm.do(model, {"s": q}) if do else model
+
+    for ours, expected in zip(
+        *(likelihood(model(do), gradient=True)(np.arange(-2.0, 1)) for do in (1, 0)), strict=True
+    ):
+        assert_close(ours, expected)

@@ -30,8 +30,12 @@ class Case:
     def tolerance(self, exact=1e-8):
         return exact if self.exact else lowrank.TOLERANCE
 
+    @property
+    def request(self):
+        return self.kind if self.exact else lowrank.request(self.problem, self.kind)
+
     def model(self):
-        return self.problem.model(self.kind if self.exact else lowrank.request(self.problem, self.kind))
+        return self.problem.model(self.request)
 
     @functools.cached_property
     def built(self):
@@ -60,6 +64,22 @@ def test_log_density_and_gradient(case):
     step = 1e-4 if not case.exact or problem.delayed or "Cosine" in str(problem.kernels) else 1e-3
     expected = finite_differences(lambda x: case.reference(x).logp(), problem.theta, step)
     assert_close(gradient, expected, case.tolerance())
+
+
+@pytest.mark.parametrize("case", [case for case in CASES if not case.problem.levels], ids=str)
+def test_a_compiled_density_follows_the_data(case):
+    problem = case.problem
+    data = {name: array for name, array in zip(["X", "Y", "E"], problem.data, strict=False) if array is not None}
+    with pm.Model() as model:
+        gp, sd, noise_cov = problem.gp(case.request)
+        X, y, *yerr = (pm.Data(name, np.nan_to_num(array[:1:-1], nan=0.3)) for name, array in data.items())
+        gp.marginal_likelihood("y", X, y, sd, noise_cov=noise_cov, yerr=next(iter(yerr), None))
+    function = likelihood(model, gradient=True)
+    function(problem.theta)
+    pm.set_data(data, model)
+    value, gradient = function(problem.theta)
+    assert_close(value, case.reference().logp(), case.tolerance(1e-10))
+    assert_close(gradient, likelihood(case.built[0], gradient=True)(problem.theta)[1])
 
 
 @cases
@@ -99,7 +119,7 @@ def test_other_data(case):
     moved = X.copy()
     moved[:, : problem.d] = 0.9 * X[::-1, : problem.d]
     with pm.Model() as model:
-        gp, sd, noise_cov = problem.gp(case.kind if case.exact else lowrank.request(problem, case.kind))
+        gp, sd, noise_cov = problem.gp(case.request)
         gp.marginal_likelihood("y", moved, y, sd, noise_cov=noise_cov, yerr=yerr)
     point, names = {"theta": problem.theta}, list(model.named_vars)
     before = gp.predict(Xnew, point)[0]

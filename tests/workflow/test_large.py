@@ -6,7 +6,7 @@ import pytest
 import xarray as xr
 
 from pymc_mogp import ApproximationWarning, Hilbert, Inducing, fit, load
-from pymc_mogp.workflow import approximate, budget, partitions
+from pymc_mogp.workflow import approximate, budget
 from tests.reference import assert_close
 from tests.tables import LONG, quick, scattered, truth
 
@@ -74,7 +74,7 @@ def test_a_small_dask_frame_is_fitted_exactly(dd, exact):
 
 
 def test_partitions_give_the_result_in_memory(dd, tmp_path, monkeypatch):
-    monkeypatch.setattr(partitions, "IN_MEMORY", 100)
+    monkeypatch.setattr("pymc_mogp.data.dask.IN_MEMORY", 100)
     frame = FRAME.assign(x=pd.Timestamp("2020-01-01") + pd.to_timedelta(FRAME.x, "D"), value=np.exp(FRAME.value))
     parted = dd.from_pandas(pd.concat([frame.assign(value=np.nan), frame.sort_values("name")], ignore_index=True), 20)
     arguments = LONG | {"kernel": "matern52", "transform": "log"}

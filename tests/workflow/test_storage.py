@@ -1,5 +1,6 @@
 """Saving a fit, and loading it again."""
 
+import enum
 import json
 import resource
 import shutil
@@ -59,6 +60,13 @@ def test_a_file_holds_its_priors_and_loading_derives_none(tmp_path, monkeypatch)
     assert_same(loaded, result)
 
 
+def test_a_solver_that_is_not_registered_is_named(tmp_path, monkeypatch):
+    quick(FRAME, solver="dense").save(tmp_path / "fit.nc")
+    monkeypatch.setattr("pymc_mogp.solvers.choice.EXACT", [])
+    with pytest.raises(ValueError, match="not 'dense'"):
+        load(tmp_path / "fit.nc")
+
+
 def test_labels_and_predictions_survive(result, path):
     loaded = load(str(path))
     assert_same(loaded, result, FRAME)
@@ -73,6 +81,7 @@ def test_labels_and_predictions_survive(result, path):
     ("frame", "arguments"),
     [
         (tables.series([10, 2]), {}),
+        (tables.series(list(enum.Enum("Site", {"N": "north", "S": "south"}, type=str))), {}),
         (tables.series([0.5, "1"]).assign(date=lambda f: f.date.dt.tz_localize("America/Lima")), {"period": "week"}),
         (tables.series().assign(date=lambda f: f.date.dt.tz_localize(pytz.timezone("Europe/Paris"))), {}),
         (tables.series().assign(date=lambda f: f.date.to_numpy("datetime64[s]") - np.timedelta64(250_000, "D")), {}),

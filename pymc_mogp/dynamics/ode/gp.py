@@ -20,7 +20,7 @@ from pymc_mogp.dynamics.ode.field import VectorField
 from pymc_mogp.dynamics.ode.problem import InitialValueProblem
 from pymc_mogp.dynamics.ode.start import find_start
 from pymc_mogp.dynamics.ode.trajectory import Trajectory, TrajectoryConditional
-from pymc_mogp.models.coords import in_order, read_dims
+from pymc_mogp.models.coords import in_order, with_dims
 from pymc_mogp.models.gp import GaussianProcess
 from pymc_mogp.models.noise import default_noise, noise_or_sigma, standard_deviations
 from pymc_mogp.models.predict import Conditional
@@ -140,7 +140,7 @@ class ODEGP(GaussianProcess):
             if isinstance(noise, pm.gp.cov.BaseCovariance) or "noise_cov" in kwargs:
                 raise TypeError("An ODEGP's noise is independent: give a standard deviation, or one for each output.")
             data = self._read(DeclaredColumns(), self._labels_in(model), t, y, yerr)
-            dims = read_dims(name, data.shape, data.labels, model, kwargs)
+            data, dims = with_dims(name, data, model, kwargs)
             if noise is None and yerr is None:
                 variances = default_noise(name, default_priors(data, Mean([], data.form), False)).variances
             else:

@@ -36,7 +36,7 @@ class Trajectory(MarginalLikelihood):
     def __init__(self, problem: InitialValueProblem, observations: Observations, variances: Variable) -> None:
         super().__init__(observations)
         self.problem, self.variances = problem, variances
-        self.errors = observations.tensors[2:]
+        self.errors = observations.errors
         self.graphs = [self.X, variances, *problem.graphs, *self.errors]
         self.routine = NumbaRoutine(density, problem.field.compiled, problem.order)
 
@@ -47,7 +47,7 @@ class Trajectory(MarginalLikelihood):
         problem, field = self.problem, self.problem.field
         data = self.observations.bound(value, bind)
         settings, positions, output, cell = data.derive(problem.grid)
-        variances = self.variances[output] + sum(error.ravel()[cell] ** 2 for error in data.tensors[2:])
+        variances = self.variances[output] + sum(error.ravel()[cell] ** 2 for error in data.errors)
         rate = problem.rate(problem.diffusion, settings)
         return log_density(
             self.routine,

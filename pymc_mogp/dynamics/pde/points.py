@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from scipy.spatial import KDTree
 
 from pymc_mogp.data.arrays import as_numbers
-from pymc_mogp.data.labels import as_pandas, by_name, find, names_of
+from pymc_mogp.data.labels import as_pandas, find, names_of
 
 
 class Box:
@@ -57,8 +57,8 @@ class Box:
 def read_points(X: ArrayLike, label: str, columns: Sequence[str] | None = None) -> np.ndarray:
     """`X` as finite floats, ``(n, d)``. With `columns`, it must have those, and one point may be a vector."""
     table, name = as_pandas(X), label.strip("`")
-    if columns and min(find(columns, names_of(table, 1) or ())) >= 0:
-        table = by_name(table, {1: columns}, name)
+    if columns and min(order := find(columns, names_of(table, 1) or ())) >= 0:
+        table = table.iloc[:, order]
     points = as_numbers(table, name)
     shape = points.shape
     if points.ndim < 2:

@@ -9,7 +9,7 @@ import pytensor.tensor as pt
 from pytensor.compile.mode import Mode
 from pytensor.graph import Variable
 
-from pymc_mogp.backends.evaluate import Evaluator, Hyperparameters, current_value, is_random, roots
+from pymc_mogp.backends.evaluate import Evaluator, Hyperparameters, current_value, is_random, known_value, roots
 from pymc_mogp.cov.mean import is_affine
 from pymc_mogp.cov.structure import GPStructure
 from pymc_mogp.data.moments import Moments
@@ -52,7 +52,7 @@ class Approximation(Request):
             raise refusal(LowRank.name, "the covariance is all white noise")
         variances, points = current_value(structure.variances), observations.points
         if variances is not None and not structure.white_groups and not observations.latent:
-            errors = sum(yerr.ravel()[points.cell] ** 2 for yerr in observations.values[2:])
+            errors = sum(known_value(yerr).ravel()[points.cell] ** 2 for yerr in observations.errors)
             require_noise(variances[points.output] + errors)
         return self.sized(structure, observations)
 

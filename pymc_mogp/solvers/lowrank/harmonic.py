@@ -11,7 +11,7 @@ import pytensor.tensor as pt
 from pymc.gp import cov
 from pytensor.graph import Variable
 
-from pymc_mogp.backends.evaluate import Hyperparameters, current_value, is_constant
+from pymc_mogp.backends.evaluate import Hyperparameters, current_value, is_frozen
 from pymc_mogp.backends.interpret import Tensor
 from pymc_mogp.cov.factors import Factor, length_scales
 from pymc_mogp.cov.matern import HalfIntegerMatern
@@ -174,7 +174,7 @@ class Harmonic(Features):
         places = [sorted({terms.place[term] for term in group.terms}) for group in structure.groups]
         self.spans = [np.concatenate([np.arange(ends[k], ends[k + 1]) for k in own]) for own in places]
         self.periods = {d: d.length for shape in terms.shapes for d in shape if d.periodic}
-        if all(map(is_constant, self.periods.values())):
+        if all(map(is_frozen, self.periods.values())):
             self.reducer = self._bases(current_value).reducer()
 
     def describe(self) -> str:

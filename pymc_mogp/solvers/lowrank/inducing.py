@@ -11,6 +11,7 @@ import numpy as np
 import pytensor.tensor as pt
 from pymc.gp import cov
 from pytensor.graph import Variable
+from scipy.spatial import KDTree
 
 from pymc_mogp.backends.evaluate import Hyperparameters
 from pymc_mogp.backends.interpret import TensorLike
@@ -33,6 +34,8 @@ MOST_POINTS = 10_000
 FEWEST_INDUCING = 50  # that `fit` tries
 _CANDIDATES = 20_000  # inputs among which points are placed
 _SAMPLE = 512  # values at which the check measures
+_FARTHEST = 32  # further values, those farthest from the inducing points
+_LEEWAY = 10  # times the tolerance, by which the mean at any one value may be off
 _MOST = 2048  # features that the check tries
 
 
@@ -185,19 +188,28 @@ class Inducing(Approximation):
     def _errors(
         self, structure: GPStructure, observations: Observations, draws: Sequence[Hyperparameters]
     ) -> list[float]:
-        """Estimate the part of the remainder that the data could have recovered, as for a basis."""
-        points, features = observations.points, self.features(structure)
-        rows = points.rows[np.random.default_rng(0).choice(len(points), min(len(points), _SAMPLE), replace=False)]
+        """Estimate the part of the remainder that the data could have recovered, as for a basis.
+
+        An average would hide a few values that lie far from all inducing points, so the farthest count singly.
+        """
+        points, moments, features = observations.points, observations.moments, self.features(structure)
+        metric = _metric(structure, observations, draws)
+        distance = KDTree(self.Z * metric).query(points.inputs * metric)[0][points.position]
+        chosen = np.random.default_rng(0).choice(len(points), min(len(points), _SAMPLE), replace=False)
+        rows = points.rows[np.concatenate([chosen, np.argsort(distance)[-_FARTHEST:]])]
         sample = sort_points(rows[:, :-1], rows[:, -1].astype(np.int32), np.arange(len(rows)), None)
-        average = np.eye(structure.outputs)[:, sample.output]
+        average = np.eye(structure.outputs)[:, sample.output] * (sample.cell < len(chosen))
         average /= np.maximum(average.sum(axis=1, keepdims=True), 1)
         errors = []
         for hyper in draws:
-            left = np.maximum(average @ Expansion(features, hyper, None).remainder(sample), 0.0)
-            signal = average @ variance_at(hyper, structure.groups, sample)
-            noise = mean_noise(observations.moments, hyper.value(structure.variances), signal)
-            seen = (observations.moments.count * left / noise).sum() / len(self.Z)
-            errors.append(np.sqrt((left / (signal + noise)).max() * seen / (1 + seen)))
+            each = np.maximum(Expansion(features, hyper, None).remainder(sample), 0.0)
+            variances = variance_at(hyper, structure.groups, sample)
+            left, signal = average @ each, average @ variances
+            noise = mean_noise(moments, hyper.value(structure.variances), signal)
+            seen = (moments.count * left / noise).sum() / len(self.Z)
+            typical = np.sqrt((left / (signal + noise)).max() * seen / (1 + seen))
+            single = each / np.sqrt((each + noise[sample.output]) * (variances + noise[sample.output]))
+            errors.append(max(typical, single.max() / _LEEWAY))
         return errors
 
 

@@ -6,13 +6,14 @@ sparse Gaussian processes".
 
 from collections.abc import Sequence
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph import Variable
 
 from pymc_mogp.backends.derived import derive
-from pymc_mogp.backends.evaluate import Hyperparameters, current_value, is_constant
+from pymc_mogp.backends.evaluate import Bind, Hyperparameters, current_value, is_frozen
 from pymc_mogp.backends.interpret import TensorLike
 from pymc_mogp.backends.ops import log_density
 from pymc_mogp.backends.routine import NumbaRoutine
@@ -40,7 +41,7 @@ def require_noise(variances: np.ndarray) -> None:
 
 def fixed_weights(structure: GPStructure) -> bool:
     """Say whether the noise of an output's values keeps its proportions, whatever the hyperparameters."""
-    return not structure.heteroscedastic or (not structure.white_groups and is_constant(structure.variances))
+    return not structure.heteroscedastic or (not structure.white_groups and is_frozen(structure.variances))
 
 
 def weight_space_cost(size: int, channels: int, separable: bool) -> float:
@@ -59,6 +60,18 @@ class LowRank(Solver):
         self.features = features
         self.weighted = structure.heteroscedastic or features.per_row
         """Whether the noise enters as a weight for each value, rather than as a variance for each channel."""
+        self._weights_vary = self.weighted
+        self._sums_vary = True
+
+    def bound(self, observations: Observations, bind: Bind) -> Self:
+        def varies(*graphs: Variable) -> bool:
+            return any(current_value(graph) is None or current_value(bind(graph)) is None for graph in graphs)
+
+        solver = super().bound(observations, bind)
+        residual, noise_per_value = solver.residuals
+        solver._weights_vary = self.weighted and varies(self.structure.variances, noise_per_value)
+        solver._sums_vary = solver._weights_vary or varies(residual)
+        return solver
 
     @property
     def complete(self) -> bool:
@@ -104,7 +117,7 @@ class LowRank(Solver):
     def log_density(self) -> Variable:
         graphs = [*self.residuals, self.structure.variances if self.weighted else pt.constant(1.0)]
         reducer = self.features.reducer
-        if not reducer or any(current_value(graph) is None for graph in graphs):
+        if not reducer or self._sums_vary:
             return super().log_density()
 
         def statistics(residual: np.ndarray, noise: np.ndarray, variances: np.ndarray, *data: np.ndarray) -> list:
@@ -208,10 +221,6 @@ class LowRank(Solver):
         self, hyper: Hyperparameters, components: Selection, new: Points, rng: np.random.Generator
     ) -> np.ndarray:
         return self.posterior(hyper).draw(components, new, rng)
-
-    @cached_property
-    def _weights_vary(self) -> bool:
-        return self.weighted and current_value(self.structure.variances.sum() + self.residuals[1].sum()) is None
 
     def _sums(self, reducer: Reducer, points: Points, weight: np.ndarray, residual: np.ndarray) -> SufficientStatistics:
         features = self.features
