@@ -1,6 +1,6 @@
 """Running a small tensor graph on scalar expressions.
 
-A *value* is a `Expression` or a float. Zeros and ones are folded as expressions are built, so a sparse Jacobian costs
+A *value* is an `Expression` or a float. Zeros and ones are folded as expressions are built, so a sparse Jacobian costs
 only its entries.
 
 A vector field is a few dozen operations on a few numbers. As tensor Ops they would allocate an array each, and

@@ -1,6 +1,7 @@
 """The log density and its gradient when every output is seen at every site.
 
-``Q`` is a product of blocks ``I − V S Vᵀ`` of Householder reflections. The one that starts at row ``k`` of
+With few outputs each ``C_j`` is factorised. With many, ``K = Q T Qᵀ`` is made tridiagonal once. ``Q`` is never formed:
+it is a product of blocks ``I − V S Vᵀ`` of Householder reflections. The one that starts at row ``k`` of
 `reflectors` acts on the indices from ``k + 1``. Applying the blocks to both sides of a symmetric matrix takes
 ``2n³`` operations, half of what forming ``Q`` and multiplying would.
 

@@ -1,8 +1,7 @@
 """Kernels as state-space models, and moving the state along the input, ``S ← Φ S Φᵀ`` and ``m ← Φ m``.
 
-Kernels are sums of *blocks*, ``exp(−λτ) · polynomial(λτ) · cos ωτ``.
-Each is ``e₀ᵀ Φ(τ) w`` for ``τ ≥ 0``, where ``Φ`` is a Jordan block, times a rotation if it oscillates. Each
-row of ``Φ`` is a *slot*, and the state holds ``p`` numbers a slot.
+Kernels are sums of *blocks*, ``exp(−λτ) · polynomial(λτ) · cos ωτ``. Each is ``e₀ᵀ Φ(τ) w`` for ``τ ≥ 0``, where
+``Φ`` is a Jordan block, times a rotation if it oscillates. A row of ``Φ`` is a *slot*, which holds ``p`` numbers.
 
 ``Φ = φ ⊗ I`` for a sparse ``φ`` over slots, whose entries lie in a stretch of `phi` from `k`.
 """
