@@ -129,7 +129,7 @@ class WeightPosterior:
         free = self.matrices.copy()  # the covariance given the whitened weights
         free[..., self.kept] -= np.einsum("aoj,abj->obj", self.loadings, self.loadings)
         free[..., self.kept] *= not self.whole
-        return weights + np.array([draw_weights(free, rng) for _ in weights])
+        return weights + np.array([draw_remainder(free.T, self.matrices.diagonal(), rng).T for _ in weights])
 
     @cached_property
     def _inverses(self) -> list[np.ndarray]:
