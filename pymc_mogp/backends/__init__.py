@@ -1,3 +1,5 @@
 """Running numerical routines inside PyTensor graphs, on Numba, C and JAX."""
 
-from pymc_mogp.backends import to_numba  # noqa: F401  (registers the Ops)
+from pymc_mogp.backends import machine, to_numba  # noqa: F401  (the second registers the Ops)
+
+machine.keep_freed_memory()
