@@ -1,4 +1,4 @@
-# Each target builds the environment that it needs in .venv, from Python 3.12 or later.
+# Each target builds the environment that it needs in .venv, from Python 3.14 or later.
 PYTHON ?= python3
 BIN := .venv/bin
 

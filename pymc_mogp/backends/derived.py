@@ -19,7 +19,7 @@ from pymc_mogp.backends.evaluate import current_value, is_frozen, roots
 from pymc_mogp.backends.interpret import Interpreted, unmasked
 from pymc_mogp.backends.ops import OutputType, RoutineOp
 
-CACHES: weakref.WeakSet["Memo | _Derived"] = weakref.WeakSet()
+CACHES: weakref.WeakSet[Memo | _Derived] = weakref.WeakSet()
 """Objects whose `last` only saves time."""
 
 

@@ -28,7 +28,7 @@ class OutputType(NamedTuple):
     dtype: str = "float64"
 
     @classmethod
-    def like(cls, position: int, variable: Variable) -> "OutputType":
+    def like(cls, position: int, variable: Variable) -> OutputType:
         """Describe a float array shaped like `variable`, the input at `position`."""
         return cls(tuple((position, axis) for axis in range(variable.ndim)))
 

@@ -35,7 +35,7 @@ class Coregionalized(Composite):
         super().__init__(input_dim or self.columns.stacked_width)
 
     @classmethod
-    def of(cls, cov_func: cov.BaseCovariance, outputs: int) -> "Coregionalized":
+    def of(cls, cov_func: cov.BaseCovariance, outputs: int) -> Coregionalized:
         """Return any stacked covariance as the sum of its summands."""
         if isinstance(cov_func, Coregionalized):
             return cls(cov_func.components, outputs, cov_func.index_column, cov_func.columns.stated)

@@ -133,7 +133,7 @@ def leibniz(first: Partial, second: Partial) -> Partial:
         for taken in itertools.product(*(range(n + 1) for n in order)):
             right = second(tuple(n - k for n, k in zip(order, taken, strict=True)))
             if not isinstance(right, int) and not isinstance(left := first(taken), int):
-                terms.append(prod(map(comb, order, taken)) * left * right)
+                terms.append(prod(map(comb, order, taken, strict=True)) * left * right)
         return sum(terms)
 
     return partial

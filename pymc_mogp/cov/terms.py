@@ -56,7 +56,7 @@ class Term:
     component: int | None = None
     """Which of the model's kernels it comes from; None for noise."""
 
-    def __mul__(self, other: "Term") -> "Term":
+    def __mul__(self, other: Term) -> Term:
         if any(a.delays is not None and b.factors for a, b in [(self, other), (other, self)]):
             raise ValueError("A covariance with `delays` may be scaled, but not multiplied by a kernel.")
         B = self.B if other.B is None else other.B if self.B is None else self.B * other.B

@@ -100,7 +100,7 @@ class Axis:
     """The first date, in the column's time zone."""
 
     @classmethod
-    def of(cls, values: pd.Series) -> "Axis":
+    def of(cls, values: pd.Series) -> Axis:
         """Return the axis that suits `values`."""
         name, values = as_label(values.name), typed(values)
         if values.dtype.kind == "M":

@@ -43,7 +43,7 @@ def is_summarised(*data: object) -> bool:
 class Partitions:
     """Dask arrays `X`, `y` and any `yerr`, with the same rows in each block, after their first pass."""
 
-    arrays: list["Array"]
+    arrays: list[Array]
     moments: Moments
     sample: list[np.ndarray]
     summary: Summary | None = None
@@ -67,7 +67,7 @@ def read_summarised(columns: DeclaredColumns, labels: tuple, X: Any, y: Any, yer
         return replace(read_observed(columns, labels, inputs, values, *errors), source=X)
 
     def read(rows: list[np.ndarray]) -> Observations:
-        return read_observed(columns, labels, *map(_like, given, rows))
+        return read_observed(columns, labels, *map(_like, given, rows, strict=False))
 
     y = by_label(y, labels, "y")
     named = (names_of(y, 1) or labels) if is_count(labels) else labels
@@ -114,7 +114,7 @@ def _like(original: Any, rows: np.ndarray) -> Any:
     return pd.DataFrame(rows, columns=original.columns) if names_of(original, 1) else rows
 
 
-def _aligned(given: list[Any]) -> list["Array"]:
+def _aligned(given: list[Any]) -> list[Array]:
     """Return Dask arrays whose blocks hold the same rows."""
     import dask.array as da
 
@@ -132,7 +132,7 @@ def _aligned(given: list[Any]) -> list["Array"]:
     return [array.rechunk({0: finest}) for array in arrays]
 
 
-def _each_partition(function: Callable, arrays: list["Array"], shape: tuple, dtype: type) -> "Array":
+def _each_partition(function: Callable, arrays: list[Array], shape: tuple, dtype: type) -> Array:
     """Return a Dask array with ``function(X, y, *yerr)``, of the given `shape`, for each partition."""
     import dask.array as da
 
@@ -151,7 +151,7 @@ def _each_partition(function: Callable, arrays: list["Array"], shape: tuple, dty
     )
 
 
-def _fold[T](function: Callable[..., T], merge: Callable[[T, T], T], arrays: list["Array"]) -> T:
+def _fold[T](function: Callable[..., T], merge: Callable[[T, T], T], arrays: list[Array]) -> T:
     """Return `function` of each partition, merged in a tree so that few results are held at once."""
     import dask
 
@@ -162,7 +162,7 @@ def _fold[T](function: Callable[..., T], merge: Callable[[T, T], T], arrays: lis
 
 
 def _apply(function: Callable, shape: tuple, dtype: type, *blocks: Any) -> np.ndarray:
-    X, *observed = map(as_numbers, blocks, _NAMES)
+    X, *observed = map(as_numbers, blocks, _NAMES, strict=False)
     result: np.ndarray = np.empty((1, *shape), dtype)
     try:
         result[0] = function(X[:, None] if X.ndim == 1 else X, *observed)

@@ -28,7 +28,7 @@ class Moments:
     """The sums of products of their deviations, ``(p, d + 2, d + 2)``."""
 
     @classmethod
-    def measure(cls, form: InputFormat, X: np.ndarray, *observed: np.ndarray) -> "Moments":
+    def measure(cls, form: InputFormat, X: np.ndarray, *observed: np.ndarray) -> Moments:
         """Check and measure `X`, `y` and any `yerr`."""
         p = form.outputs
         output, inputs, values, errors = observed_values(form, X, *observed)
@@ -46,7 +46,7 @@ class Moments:
             del extent[form.index_column]
         return cls(np.array(float(len(X))), np.array(extent), count.astype(float), means, scatter)
 
-    def merge(self, other: "Moments") -> "Moments":
+    def merge(self, other: Moments) -> Moments:
         """Return the moments of both sets of rows."""
         count, step = self.count + other.count, other.means - self.means
         share = other.count / np.maximum(count, 1)
@@ -100,7 +100,7 @@ class Source(Protocol):
     def moments(self) -> Moments:
         """Their extent and moments."""
 
-    def reduce(self, reduction: Reduction) -> "Summary":
+    def reduce(self, reduction: Reduction) -> Summary:
         """Return their sums."""
 
 
@@ -123,7 +123,7 @@ class Summary:
         return xr.Dataset({name: ([f"{name}_{k}" for k in range(a.ndim)], a) for name, a in arrays.items()})
 
     @classmethod
-    def from_dataset(cls, dataset: xr.Dataset) -> "Summary":
+    def from_dataset(cls, dataset: xr.Dataset) -> Summary:
         """Read what `to_dataset` made."""
         arrays = {name: values.to_numpy() for name, values in dataset.data_vars.items()}
         sample = [arrays[name] for name in _SAMPLES if name in arrays]
@@ -131,7 +131,7 @@ class Summary:
             Moments(*(arrays[field.name] for field in fields(Moments))), sample, arrays["packed"], arrays["fingerprint"]
         )
 
-    def reduce(self, reduction: Reduction) -> "Summary":
+    def reduce(self, reduction: Reduction) -> Summary:
         """Return this summary, if `reduction` is the one that made it."""
         ours, theirs = self.fingerprint, reduction.fingerprint
         if ours.shape != theirs.shape or not np.allclose(ours, theirs, rtol=1e-9, atol=1e-12 * np.abs(ours).max()):

@@ -128,7 +128,7 @@ class Points:
         """The indices that undo the sorting."""
         return np.argsort(self.cell)
 
-    def part(self, span: slice) -> "Points":
+    def part(self, span: slice) -> Points:
         """Return a stretch of the points."""
         position, site = self.position[span], self.site[span]
         inputs = self.inputs[position[0] : position[-1] + 1]

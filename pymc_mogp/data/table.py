@@ -35,7 +35,7 @@ class Roles:
     by: Label | None
 
     @classmethod
-    def read(cls, frame: pd.DataFrame, inputs: Any, outputs: Any, by: Any) -> "Roles":
+    def read(cls, frame: pd.DataFrame, inputs: Any, outputs: Any, by: Any) -> Roles:
         """Check `fit`'s arguments. `frame` may be empty."""
         by = None if by is None else as_label(by)
         if inputs is None:
@@ -110,7 +110,7 @@ class Schema:
     """The model is of the outputs' logarithms."""
 
     @classmethod
-    def survey(cls, frame: pd.DataFrame, roles: Roles, log: bool) -> "Schema | None":
+    def survey(cls, frame: pd.DataFrame, roles: Roles, log: bool) -> Schema | None:
         """Return the schema of a table or of a part of one, or None if it has no value."""
         frame = roles.observed(frame)[0]
         if not len(frame):
@@ -119,7 +119,7 @@ class Schema:
         return cls(roles, tuple(Axis.of(column(frame, name)) for name in roles.inputs), labels, log)
 
     @staticmethod
-    def merge(surveys: Sequence["Schema | None"]) -> "Schema":
+    def merge(surveys: Sequence[Schema | None]) -> Schema:
         """Return the schema of a whole table, given those of its parts."""
         if not (parts := [part for part in surveys if part is not None]):
             raise ValueError("The table has no row with a value of an output.")
@@ -211,13 +211,13 @@ class Table:
     """The number of values, if `rows` is a sample."""
 
     @classmethod
-    def read(cls, frame: pd.DataFrame, roles: Roles, log: bool) -> "Table":
+    def read(cls, frame: pd.DataFrame, roles: Roles, log: bool) -> Table:
         """Read a table that is in memory."""
         schema = Schema.merge([Schema.survey(frame, roles, log)])
         return cls.sorted(schema, schema.stack(frame))
 
     @classmethod
-    def sorted(cls, schema: Schema, rows: np.ndarray) -> "Table":
+    def sorted(cls, schema: Schema, rows: np.ndarray) -> Table:
         """Check that every output has a value, and sort the rows."""
         counts = np.bincount(rows[:, -2].astype(int), minlength=len(schema.labels))
         if not counts.all():
@@ -249,7 +249,7 @@ class Table:
         return self.outside or (self.rows[:, :-1], self.rows[:, -1])
 
     @cached_property
-    def sample(self) -> "Table":
+    def sample(self) -> Table:
         """A table in memory of at most `SAMPLE` values."""
         if self.outside is None and len(self.rows) <= SAMPLE // len(self.schema.labels):
             return self

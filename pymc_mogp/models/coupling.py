@@ -31,7 +31,7 @@ class Given:
     """It is shrunk towards a multiple of the model's first ``B``."""
 
     @classmethod
-    def read(cls, B: Any, W: Any, kappa: Any, rank: Any, p: int) -> "Given":
+    def read(cls, B: Any, W: Any, kappa: Any, rank: Any, p: int) -> Given:
         """Check the arguments for `p` outputs."""
         if rank is not None and not (isinstance(rank, Integral) and 1 <= int(rank) <= p):
             raise ValueError(f"`rank` must be None or a whole number from 1 to {p}, not {rank!r}.")

@@ -399,7 +399,7 @@ class MultiOutputGP(GaussianProcess):
         solver = self._solver
         return f"<{head}, {solver.observations.count:,} values. Solver {solver.name}: {solver.reason}>"
 
-    def __add__(self, other: object) -> "MultiOutputGP":
+    def __add__(self, other: object) -> MultiOutputGP:
         if not isinstance(other, MultiOutputGP):
             return NotImplemented
         ours = self._labels if is_count(other.labels) else settle_labels(self._labels, other.labels)

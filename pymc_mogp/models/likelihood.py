@@ -24,7 +24,7 @@ class MarginalLikelihood(GPDistribution):
         self.observations, self.form, self.X = observations, observations.form, observations.X
 
     @abstractmethod
-    def with_observations(self, observations: Observations) -> "MarginalLikelihood":
+    def with_observations(self, observations: Observations) -> MarginalLikelihood:
         """Return the same model of other data."""
 
     @abstractmethod

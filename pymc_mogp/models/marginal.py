@@ -68,7 +68,7 @@ class MarginalGP(MarginalLikelihood):
         self._chosen: tuple[Solver, bool] | None = None
         self._sampler = Memo(self._sampler_at)
 
-    def with_observations(self, observations: Observations) -> "MarginalGP":
+    def with_observations(self, observations: Observations) -> MarginalGP:
         other = MarginalGP(observations, self.mean, self.terms, self.noise, self.jitter, self.asked)
         other.solver()  # refuses now what no solver can take
         return other

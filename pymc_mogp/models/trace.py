@@ -82,7 +82,7 @@ class Draws:
     """
 
     def __init__(
-        self, graphs: Sequence[Variable], idata: Any, model: pm.Model | None, data: "SampledData | None"
+        self, graphs: Sequence[Variable], idata: Any, model: pm.Model | None, data: SampledData | None
     ) -> None:
         self.posterior, self.model = group(idata, "posterior"), model and model.root
         self.dims = [dim for dim in ("chain", "draw") if dim in self.posterior.dims]
@@ -160,7 +160,7 @@ class Draws:
 
 
 def read_point(
-    graphs: Sequence[Variable], point: Any, model: pm.Model | None, data: "SampledData | None"
+    graphs: Sequence[Variable], point: Any, model: pm.Model | None, data: SampledData | None
 ) -> Hyperparameters:
     """Read a dict, or a trace of one draw."""
     if isinstance(point, dict) and any(isinstance(value, xr.DataArray) for value in point.values()):

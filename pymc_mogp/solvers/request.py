@@ -23,7 +23,7 @@ class Check(NamedTuple):
     error: float
     """What the lack of resolution costs the predictive means: root mean square, as a share of the output's sd."""
     message: str
-    enough: "Request"
+    enough: Request
     """An approximation that would do; the present one if it does."""
     reaches: bool = True
     """Whether it covers the new inputs that were asked about."""
@@ -49,7 +49,7 @@ class Request(ABC):
     def settings(self) -> dict[str, str | int | np.ndarray]:
         """Return the arguments that make this request again."""
 
-    def settle(self, structure: GPStructure, observations: Observations) -> "Request":
+    def settle(self, structure: GPStructure, observations: Observations) -> Request:
         """Return this request with every size filled in. Raise if it does not apply."""
         return self
 
@@ -59,7 +59,7 @@ class Request(ABC):
         """Judge a settled approximation at `draws` of the hyperparameters, and for the `new` inputs, ``(m, d)``."""
         return None
 
-    def coarser(self) -> "Request | None":
+    def coarser(self) -> Request | None:
         """Return a slightly cheaper approximation, if there is one."""
         return None
 

@@ -65,7 +65,7 @@ def _period(value: Any, axis: Axis, gaps: np.ndarray) -> float:
         raise ValueError(f"period={value!r} could count days or rows of {axis.name!r}. Give {example}.")
     try:
         period = float(value if plain else _SEASONS.get(value) or pd.Timedelta(value) / DAY)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise ValueError(f"`period` must be {example}, not {value!r}.") from None
     if not 0 < period < np.inf:
         raise ValueError(f"`period` must be positive and finite, not {value!r}.")
@@ -111,7 +111,7 @@ class FitSpec:
     """How the kernels were chosen, in words."""
 
     @classmethod
-    def for_table(cls, table: Table, period: Any) -> "FitSpec":
+    def for_table(cls, table: Table, period: Any) -> FitSpec:
         """Return the spec, without scales, whose priors follow the spacing and the span of the inputs."""
         axes = table.schema.axes
         spacing, span = spacing_and_span(table.inputs)
@@ -137,7 +137,7 @@ class FitSpec:
         """The kernel of each scale."""
         return tuple(scale.kernel for scale in self.scales)
 
-    def with_kernels(self, kernels: Sequence[str]) -> "FitSpec":
+    def with_kernels(self, kernels: Sequence[str]) -> FitSpec:
         """Return the spec with a scale for each of `kernels`, spread evenly over the range.
 
         A long scale has too few independent values to settle its own ``B``, so that is shrunk towards the shortest's.

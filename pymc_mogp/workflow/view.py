@@ -61,7 +61,7 @@ class PosteriorView:
     """The training rows, if the model does not hold them."""
 
     @classmethod
-    def of(cls, gp: GaussianProcess, idata: Any) -> "PosteriorView":
+    def of(cls, gp: GaussianProcess, idata: Any) -> PosteriorView:
         """Return the posterior of a model block."""
         form = gp._observed.form
         numbered = ["x"] if form.columns == 1 else [f"x{k}" for k in range(form.columns)]

@@ -20,7 +20,9 @@ def chosen_grid(gp, end):
     """The times, steps and variance factors that the solver chooses for its data and a query at `end`."""
     at = at_point([], None, None)
     _, settings, series = gp._likelihood.observed(at)
-    nodes = ODESolution(gp._problem, at, settings, TimePoints(*map(np.append, series, [end, 2, 0, 0]))).nodes
+    nodes = ODESolution(
+        gp._problem, at, settings, TimePoints(*map(np.append, series, [end, 2, 0, 0], strict=True))
+    ).nodes
     return nodes[:, POSITION] * settings[STEP], nodes[:, SHARE] * settings[STEP], nodes[:, columns(2, 4).w :][:, :2]
 
 

@@ -40,7 +40,7 @@ class SnapshotSmoother:
     @cached_property
     def axes(self) -> list[Waves]:
         periods = self.domain.width * np.where(self.domain.periodic, 1, EXTENSION)
-        return list(map(Waves, self.domain.low, periods, self.harmonics.tolist()))
+        return list(map(Waves, self.domain.low, periods, self.harmonics.tolist(), strict=True))
 
     @cached_property
     def cycles(self) -> np.ndarray:
@@ -82,7 +82,7 @@ class SnapshotSmoother:
                 weights[:, rows, field] = self.posterior(field, sums).mean().reshape(cross.shape)
         return weights
 
-    def tuned(self, runs: Sequence[Run], centre: np.ndarray | None) -> "SnapshotSmoother":
+    def tuned(self, runs: Sequence[Run], centre: np.ndarray | None) -> SnapshotSmoother:
         """With the parameters that best explain a sample of the snapshots, and lie near any `centre`."""
         found, count = [], int(np.clip(1e9 / len(self.cycles) ** 3, 3, 12))
         for field, start in enumerate(self.parameters):

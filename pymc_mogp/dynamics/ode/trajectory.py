@@ -40,7 +40,7 @@ class Trajectory(MarginalLikelihood):
         self.graphs = [self.X, variances, *problem.graphs, *self.errors]
         self.routine = NumbaRoutine(density, problem.field.compiled, problem.order)
 
-    def with_observations(self, observations: Observations) -> "Trajectory":
+    def with_observations(self, observations: Observations) -> Trajectory:
         return Trajectory(self.problem, observations, self.variances)
 
     def log_density(self, value: Variable, bind: Bind) -> Variable:

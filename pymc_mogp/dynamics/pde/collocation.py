@@ -24,7 +24,7 @@ class Iterate:
     z: np.ndarray
     weights: np.ndarray
 
-    def towards(self, other: "Iterate", share: float) -> "Iterate":
+    def towards(self, other: Iterate, share: float) -> Iterate:
         return Iterate(self.z + share * (other.z - self.z), self.weights + share * (other.weights - self.weights))
 
 
@@ -116,7 +116,7 @@ class Pace:
     dt: float
     nugget: float = FIRST_NUGGET
 
-    def faster(self, times: int) -> "Pace":
+    def faster(self, times: int) -> Pace:
         return Pace(self.dt * 2**times, max(self.nugget * 0.3**times, LAST_NUGGET))
 
 

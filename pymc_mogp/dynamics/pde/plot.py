@@ -17,7 +17,7 @@ KernelReader = Callable[[np.ndarray], xr.Dataset]
 
 def draw(
     quantities: Sequence[KernelReader], residual: KernelReader, points: np.ndarray, history: xr.Dataset, converged: bool
-) -> "Figure":
+) -> Figure:
     """A panel for each quantity and each residual, at and between `points`, and one for the history."""
     import matplotlib.pyplot as plt
 
@@ -40,7 +40,7 @@ def draw(
     return figure
 
 
-def draw_values(ax: "Axes", points: np.ndarray, values: xr.DataArray) -> None:
+def draw_values(ax: Axes, points: np.ndarray, values: xr.DataArray) -> None:
     """A curve over one column, a map over two, and over more a scatter that projects on the first two."""
     if points.shape[1] == 1:
         ax.plot(points[:, 0], values)
@@ -51,7 +51,7 @@ def draw_values(ax: "Axes", points: np.ndarray, values: xr.DataArray) -> None:
     ax.set(**dict(zip(["xlabel", "ylabel"], values.coords, strict=False)))
 
 
-def draw_history(ax: "Axes", history: xr.Dataset) -> None:
+def draw_history(ax: Axes, history: xr.Dataset) -> None:
     curves = {f"change of {name}": values for name, values in history.items()}
     for label, values in (curves | {"residual": history["residual"]}).items():
         ax.plot(history["step"], np.log10(values.where(values > 0)), label=label)

@@ -39,7 +39,7 @@ class Box:
         counts = np.array(n)
         if counts.shape not in ((), self.low.shape) or counts.dtype.kind != "i" or (counts < 2).any():
             raise ValueError(f"`n` must be a whole number of at least 2, or one for each column; got {n!r}.")
-        axes = map(np.linspace, self.low, self.high, np.broadcast_to(counts, self.low.shape))
+        axes = map(np.linspace, self.low, self.high, np.broadcast_to(counts, self.low.shape), strict=True)
         return np.column_stack([axis.ravel() for axis in np.meshgrid(*axes, indexing="ij")])
 
     def boundary(self, n: int | Sequence[int]) -> np.ndarray:

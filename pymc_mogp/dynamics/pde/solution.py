@@ -93,7 +93,7 @@ class PDESolution:
         """
         return self._dataset(self._problem.trace(function, "`function`"), X)
 
-    def plot(self) -> "Figure":
+    def plot(self) -> Figure:
         """Draw the unknowns, the tracked quantities, the residuals and the history.
 
         Examples

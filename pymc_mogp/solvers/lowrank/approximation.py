@@ -38,14 +38,14 @@ class Approximation(Request):
     way_out = "Ask for a smaller approximation. Hilbert with noise per output needs no memory for the data."
 
     @abstractmethod
-    def sized(self, structure: GPStructure, observations: Observations) -> "Approximation":
+    def sized(self, structure: GPStructure, observations: Observations) -> Approximation:
         """Return this request with every size filled in."""
 
     @abstractmethod
     def features(self, structure: GPStructure) -> Features:
         """Return the features of a settled request."""
 
-    def settle(self, structure: GPStructure, observations: Observations) -> "Approximation":
+    def settle(self, structure: GPStructure, observations: Observations) -> Approximation:
         if structure.noise_cov is not None:
             raise refusal(LowRank.name, "it needs noise that is independent among outputs, so no `noise_cov`")
         if not structure.groups:

@@ -115,7 +115,7 @@ class _Waves:
     cosines: list[np.ndarray]
     sines: list[np.ndarray]
 
-    def __getitem__(self, rows: np.ndarray) -> "_Waves":
+    def __getitem__(self, rows: np.ndarray) -> _Waves:
         if len(rows) == self.sines[0].shape[1] and (np.diff(rows) == 1).all():
             return self
         return _Waves(*([table.take(rows, axis=1) for table in tables] for tables in (self.cosines, self.sines)))

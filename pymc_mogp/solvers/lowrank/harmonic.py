@@ -137,7 +137,7 @@ def _alike(first: Sequence[Direction], second: Sequence[Direction]) -> bool:
         kinds = (a.column, a.periodic, a.pure) == (b.column, b.periodic, b.pure)
         return kinds and (not a.periodic or same(a.length, b.length))
 
-    return len(first) == len(second) and all(map(match, first, second))
+    return len(first) == len(second) and all(map(match, first, second, strict=True))
 
 
 class Shapes:

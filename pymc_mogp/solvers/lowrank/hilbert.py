@@ -190,7 +190,7 @@ class Hilbert(Approximation):
         given: dict = {"m": self.m, "c": self.c, "harmonics": self.harmonics, "box": self.box}
         return {key: value for key, value in given.items() if value is not None}
 
-    def coarser(self) -> "Hilbert | None":
+    def coarser(self) -> Hilbert | None:
         assert self.m is not None
         m = np.where(self.m > _FEWEST, 0.9 * self.m, self.m).astype(int)
         return Hilbert(m, self.c, harmonics=self.harmonics, box=self.box) if (m < self.m).any() else None
@@ -199,7 +199,7 @@ class Hilbert(Approximation):
         assert self.m is not None and self.box is not None
         return Harmonic(structure, self.m, self.box, self.harmonics or 1)
 
-    def sized(self, structure: GPStructure, observations: Observations) -> "Hilbert":
+    def sized(self, structure: GPStructure, observations: Observations) -> Hilbert:
         terms, extent = Shapes(structure), observations.moments.extent
         if obstacle := next(filter(None, (spectrum.obstacle() for spectrum in terms.spectra)), None):
             raise refusal(LowRank.name, f"{obstacle}. Inducing(count) takes any kernel")

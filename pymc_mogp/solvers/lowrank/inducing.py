@@ -141,13 +141,13 @@ class Inducing(Approximation):
     def settings(self) -> dict[str, str | int | np.ndarray]:
         return {"Z": self.Z}
 
-    def coarser(self) -> "Inducing | None":
+    def coarser(self) -> Inducing | None:
         return Inducing(int(0.85 * self.Z)) if self.Z > FEWEST_INDUCING else None
 
     def features(self, structure: GPStructure) -> Features:
         return _Covariances(structure, self.Z)
 
-    def sized(self, structure: GPStructure, observations: Observations) -> "Inducing":
+    def sized(self, structure: GPStructure, observations: Observations) -> Inducing:
         form, inputs = observations.form, observations.points.inputs
         if isinstance(self.Z, int):
             return _graded(

@@ -31,7 +31,7 @@ class SufficientStatistics(NamedTuple):
     """The values in all replicates, ``(p,)``."""
 
     @classmethod
-    def of(cls, features: np.ndarray, Y: np.ndarray) -> "SufficientStatistics":
+    def of(cls, features: np.ndarray, Y: np.ndarray) -> SufficientStatistics:
         """Return the sums for one output, given `features`, ``(n, M)``, and `Y`, ``(n,)`` or ``(n, R)``."""
         cross = np.atleast_2d(Y.T @ features)[:, None]
         return cls((features.T @ features)[None], cross, np.full((1, 1, 1), np.vdot(Y, Y)), np.array([float(Y.size)]))
@@ -46,7 +46,7 @@ class WeightPrior(NamedTuple):
     """``(G, p, p)``."""
 
     @classmethod
-    def of(cls, spectrum: np.ndarray) -> "WeightPrior":
+    def of(cls, spectrum: np.ndarray) -> WeightPrior:
         """Return the prior for one output, given each weight's variance."""
         return cls(spectrum[None], np.ones((1, 1, 1)))
 

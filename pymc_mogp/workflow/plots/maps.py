@@ -68,11 +68,11 @@ def plot_maps(
         j = chosen[k // 2]
         name, colours = [("mean", "viridis"), ("sd", "magma")][k % 2]
         values = summary[name][:, j].reshape(resolution, resolution)
-        mesh = panel.pcolormesh(*map(canvas.shown, sides, lines), values, cmap=colours, rasterized=True)
+        mesh = panel.pcolormesh(*map(canvas.shown, sides, lines, strict=True), values, cmap=colours, rasterized=True)
         panel.figure.colorbar(mesh, cax=panel.inset_axes([1.03, 0.0, 0.045, 1.0]))
         own = within & (output == j) & (~np.isnan(y) | np.isnan(y).all())
         if 0 < own.sum() <= canvas.MOST_MARKS:
-            spots = map(canvas.shown, sides, inputs[own][:, free].T)
+            spots = map(canvas.shown, sides, inputs[own][:, free].T, strict=True)
             panel.scatter(*spots, s=min(12, 1200 / own.sum()), c="white", edgecolors="black", linewidths=0.3)
         panel.set_title(f"{canvas.text(posterior.labels[j])}: {name}" + (f"  ({held})" if held else ""), fontsize=10)
         canvas.label_axis(panel.xaxis, sides[0], named=ax is not None or k >= len(axes) - columns)
