@@ -6,6 +6,7 @@ from pymc_mogp.data.moments import Summary
 from pymc_mogp.dynamics.learn import LearnedDynamics, learn_dynamics
 from pymc_mogp.dynamics.ode import ODEGP
 from pymc_mogp.dynamics.pde import Box, PDESolution, solve_pde
+from pymc_mogp.inference.sample import sample
 from pymc_mogp.models.coregion import ICM, LCM, MultiOutputMarginal
 from pymc_mogp.models.gp import MultiOutputGP
 from pymc_mogp.solvers.lowrank.hilbert import Hilbert
@@ -39,5 +40,6 @@ __all__ = [
     "plot_correlation",
     "plot_maps",
     "plot_outputs",
+    "sample",
     "solve_pde",
 ]

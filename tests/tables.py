@@ -92,3 +92,42 @@ def dense_gp(result, X, y, chain=0, draw=0, known_levels=False):
     terms = [(at["LCM_B"].to_numpy()[0], reference.kernel("Matern32", at["ls"].to_numpy()[0]))]
     gp = reference.with_unknown_levels(terms, X, y, np.diag(at["y_noise"].to_numpy()[output] ** 2))
     return replace(gp, levels=None) if known_levels else gp
+
+
+def sines(seed):
+    """Three noisy copies of one sine, so that every correlation is as near to one as the data can tell."""
+    rng = np.random.default_rng(seed)
+    t = np.sort(rng.uniform(0, 20, 80))
+    return pd.DataFrame(np.sin(t)[:, None] + rng.normal(0, 0.1, (80, 3)), t)
+
+
+def varied(seed):
+    """One of many small tables that are hard on NUTS, with its inputs in the index."""
+    rng, kind = np.random.default_rng([1, seed]), seed % 10
+    if kind == 0:
+        return sines(seed)
+    p, n = int(rng.integers(2, 5)), int(rng.integers(30, 100))
+    x = np.sort(rng.uniform(0, 100, n)) if seed % 3 else np.arange(n) * 100 / n
+    name, ls = rng.choice(["Matern12", "Matern32", "Matern52"]), rng.lognormal(np.log(10), 0.6)
+    terms, noise = [(reference.random_covariance(rng, p), name, ls)], rng.uniform(0.05, 0.5, p)
+    if kind == 1:  # near-perfect correlations
+        terms = [(coupled(p, 0.999), name, ls)]
+    elif kind == 2:  # vanishing noise
+        noise[: 1 + seed % 2 * p] = 1e-3
+    elif kind == 3:  # two scales
+        terms = [(coupled(p, 0.7) / 4, "Matern32", 2.0), (reference.random_covariance(rng, p), name, 40.0)]
+    elif kind == 4:  # mostly noise
+        noise *= 5
+    elif kind == 5:  # a plane
+        x, p = rng.uniform(0, 100, (40, 2)), 2
+        terms, noise = [(coupled(2, 0.8), name, 30.0)], noise[:2]
+    values = draw(rng, x, terms, noise)
+    if kind == 6:  # random walks with a drift
+        values = np.cumsum(rng.normal(0.2, 1, (n, p)) @ np.linalg.cholesky(coupled(p, 0.6)).T, axis=0)
+    elif kind == 7:  # heavy tails
+        values += 0.2 * rng.standard_t(2, values.shape)
+    elif kind == 8:  # a short record
+        values[12:, 0] = np.nan
+    values[rng.random(values.shape) < 0.15 * (seed // 10 % 2)] = np.nan
+    index = pd.MultiIndex.from_arrays(x.T, names=["x", "y"]) if x.ndim > 1 else x
+    return pd.DataFrame(values * rng.lognormal(0, 2, p), index)

@@ -15,7 +15,7 @@ from pymc_mogp import cov
 PUBLIC = {name: getattr(pymc_mogp, name) for name in pymc_mogp.__all__}
 # An example may use what an earlier one of its story has made.
 STORIES = {
-    "model blocks": "MultiOutputGP ICM LCM MultiOutputMarginal build_XY Hilbert Inducing",
+    "model blocks": "MultiOutputGP ICM LCM MultiOutputMarginal build_XY Hilbert Inducing sample",
     "tables": "fit FitResult load plot_outputs plot_components plot_correlation plot_calibration plot_maps",
     "kernels": " ".join(f"cov.{name}" for name in cov.__all__),
     "ode": "ODEGP",

@@ -7,7 +7,7 @@ import pytensor.tensor as pt
 from numpy.typing import ArrayLike
 from pymc.logprob.abstract import MeasurableOp
 from pytensor.compile import SharedVariable
-from pytensor.graph import Constant, FunctionGraph, Variable, ancestors
+from pytensor.graph import Constant, FunctionGraph, Variable, ancestors, graph_replace
 from pytensor.graph.traversal import walk
 from pytensor.tensor.rewriting.shape import ShapeFeature
 
@@ -40,15 +40,18 @@ def is_constant(variable: Variable) -> bool:
     return not roots([variable])
 
 
+def is_data(variable: Variable) -> bool:
+    """Say whether `variable` is a graph of constants and ``pm.Data``."""
+    return all(isinstance(root, SharedVariable) for root in roots([variable]))
+
+
 def current_value(variable: Variable) -> np.ndarray | None:
     """Return the value of a graph of constants and ``pm.Data``, or None if it depends on anything else."""
     if isinstance(variable, Constant):
         return variable.data
     if isinstance(variable, SharedVariable):
         return np.asarray(unmasked(variable.get_value(borrow=True)))
-    if all(isinstance(root, SharedVariable) for root in roots([variable])):
-        return np.asarray(Interpreted([], variable)())
-    return None
+    return np.asarray(Interpreted([], variable)()) if is_data(variable) else None
 
 
 def known_value(variable: Variable) -> np.ndarray:
@@ -84,14 +87,15 @@ class Evaluator:
     def __init__(self, inputs: Sequence[Variable]) -> None:
         self.inputs = list(inputs)
         self.functions: dict[tuple, tuple[Callable, list[int]]] = {}
+        self.last: dict[Callable, tuple[list[np.ndarray], Callable | None]] = {}
 
     def __reduce__(self) -> tuple:
         return Evaluator, (self.inputs,)
 
-    def function(self, symbolic: Callable, args: tuple) -> tuple[Callable, list[int]]:
-        """Return the numerical form of ``symbolic(*args)``, and which of `inputs` it takes first."""
+    def function(self, symbolic: Callable, args: tuple, mode: str | None) -> tuple[Callable, list[int]]:
+        """Return ``symbolic(*args)``, compiled if there is a `mode`, and which of `inputs` it takes first."""
         kinds = [(a.dtype, a.shape[1:]) if isinstance(a, np.ndarray) else a for a in args]
-        key = (symbolic, *kinds)
+        key = (symbolic, mode, *kinds)
         if key not in self.functions:
             slots = {
                 k: pt.tensor(dtype=a.dtype, shape=(None, *a.shape[1:]))
@@ -103,15 +107,25 @@ class Evaluator:
             reached = set(ancestors(outputs if isinstance(outputs, list) else [outputs], self.inputs))
             used = [k for k, variable in enumerate(self.inputs) if variable in reached]
             function = Interpreted([*(self.inputs[k] for k in used), *slots.values()], outputs, trust_input=True)
-            self.functions[key] = function, used
+            self.functions[key] = function.compiled(mode) if mode else function, used
         return self.functions[key]
+
+    def for_arrays(self, function: Callable, arrays: list[np.ndarray]) -> Callable:
+        """Return `function`. Once the very same `arrays` come again, what depends only on them is computed once."""
+        before, quicker = self.last.get(function, ([], None))
+        if not (arrays and isinstance(function, Interpreted)):
+            return function
+        same = bool(before) and all(a is b for a, b in zip(before, arrays, strict=True))
+        quicker = (quicker or function.with_last(arrays)) if same else None
+        self.last[function] = arrays, quicker
+        return quicker or function
 
 
 class Hyperparameters:
     """One value of every hyperparameter.
 
-    ``hyper(symbolic, *args)`` is the value of ``symbolic(*args)`` here. Arrays among `args` stand for tensors;
-    the other arguments are passed as they are and must be hashable.
+    ``hyper(symbolic, *args)`` is the value of ``symbolic(*args)`` here. Arrays among `args` stand for tensors, and
+    may not change afterwards. The other arguments are passed as they are and must be hashable.
     """
 
     def __init__(self, evaluator: Evaluator, values: Sequence[ArrayLike]) -> None:
@@ -119,9 +133,15 @@ class Hyperparameters:
         self.values = [np.asarray(unmasked(x), v.dtype) for x, v in zip(values, evaluator.inputs, strict=True)]
         self.known = dict(zip(evaluator.inputs, self.values, strict=True))
 
-    def __call__(self, symbolic: Callable, *args: object) -> Tensor:
-        function, used = self.evaluator.function(symbolic, args)
-        return function(*(self.values[k] for k in used), *(a for a in args if isinstance(a, np.ndarray)))
+    def __call__(self, symbolic: Callable, *args: object, mode: str | None = None) -> Tensor:
+        function, used = self.evaluator.function(symbolic, args, mode)
+        arrays = [a for a in args if isinstance(a, np.ndarray)]
+        return self.evaluator.for_arrays(function, arrays)(*(self.values[k] for k in used), *arrays)
+
+    def bind(self, graph: Variable) -> Variable:
+        """Return `graph` with these values in place of the hyperparameters."""
+        pairs = zip(self.evaluator.inputs, self.values, strict=True)
+        return graph_replace(graph, {old: pt.constant(x, dtype=old.dtype) for old, x in pairs}, strict=False)
 
     def value(self, variable: Variable) -> np.ndarray:
         """Return the value of one tensor."""

@@ -9,6 +9,7 @@ import threading
 from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
+import pytensor
 from pytensor.compile import SharedVariable
 from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.rewriting import inline_ofg_node
@@ -16,7 +17,10 @@ from pytensor.graph import Apply, Constant, FunctionGraph, Op, Variable, clone_r
 from pytensor.graph.op import _NoPythonOp
 from pytensor.graph.rewriting.basic import MergeOptimizer, SequentialGraphRewriter, in2out, node_rewriter
 from pytensor.scalar import Cast, Clip, Identity, Second, Softplus
+from pytensor.tensor import basic, subtensor
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
+from pytensor.tensor.reshape import JoinDims, SplitDims
+from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
 
 type TensorLike = Variable | np.ndarray | float
 type Tensor = Variable
@@ -31,6 +35,16 @@ _NOT_UFUNCS: dict[type, Callable] = {
     Softplus: lambda x: np.logaddexp(0.0, x),
 }
 
+MOVES = dict.fromkeys([subtensor.IncSubtensor, subtensor.AdvancedIncSubtensor], 2) | dict.fromkeys(
+    [
+        *(DimShuffle, JoinDims, SplitDims, basic.Alloc, basic.ExtractDiag, basic.Split),
+        *(Reshape, Shape, Shape_i, SpecifyShape),
+        *(subtensor.Subtensor, subtensor.AdvancedSubtensor),
+    ],
+    1,
+)
+"""Ops whose ``perform`` takes arrays of any type, and how many of their first inputs may be such arrays."""
+
 
 class _Direct(Op):
     """Calls `function` and checks nothing: on small arrays, PyTensor's checks take most of the time."""
@@ -42,25 +56,29 @@ class _Direct(Op):
         storage[0][0] = np.asarray(self.function(*inputs), self.dtype)
 
 
+def _in_numpy(node: Apply) -> Callable | None:
+    """Return a NumPy function that does the work of `node`, if there is one."""
+    op = node.op
+    if isinstance(op, DimShuffle) and not op.drop and list(op.shuffle) == sorted(op.shuffle):
+        index = tuple(None if axis == "x" else slice(None) for axis in op.new_order)
+        return lambda array: array[index]
+    if not isinstance(op, Elemwise):
+        return None
+    name, count, _ = getattr(op.scalar_op, "nfunc_spec", None) or ("", 0, 0)
+    function = getattr(np, name, None)
+    doubles = node.outputs[0].dtype in ("float64", "bool") and any(x.dtype == "float64" for x in node.inputs)
+    plain = isinstance(function, np.ufunc) and doubles and count == len(node.inputs)
+    return _NOT_UFUNCS.get(type(op.scalar_op), function if plain else None)
+
+
 @node_rewriter([Elemwise, DimShuffle])
 def _call_numpy(_: object, node: Apply) -> list[Variable] | None:
-    op, output = node.op, node.outputs[0]
-    if isinstance(op, DimShuffle):
-        if op.drop or list(op.shuffle) != sorted(op.shuffle):
-            return None
-        index = tuple(None if axis == "x" else slice(None) for axis in op.new_order)
-        direct = _Direct(lambda array: array[index], output.dtype)
+    if (function := _in_numpy(node)) is None:
+        return None
+    direct = _Direct(function, node.outputs[0].dtype)
+    if isinstance(node.op, DimShuffle):
         direct.view_map = {0: [0]}
-    elif type(op.scalar_op) in _NOT_UFUNCS:
-        direct = _Direct(_NOT_UFUNCS[type(op.scalar_op)], output.dtype)
-    else:
-        name, count, _ = getattr(op.scalar_op, "nfunc_spec", None) or ("", 0, 0)
-        function = getattr(np, name, None)
-        doubles = output.dtype == "float64" and any(x.dtype == "float64" for x in node.inputs)
-        if not (isinstance(function, np.ufunc) and doubles and count == len(node.inputs)):
-            return None
-        direct = _Direct(function, output.dtype)
-    return Apply(direct, node.inputs, [output.type()]).outputs
+    return Apply(direct, node.inputs, [node.outputs[0].type()]).outputs
 
 
 @node_rewriter([OpFromGraph])
@@ -92,11 +110,36 @@ def _through_thunk(node: Apply, inputs: Sequence[Tensor], storage: list[list]) -
     node.op.make_thunk(node, cells, {variable: [variable in node.inputs] for variable in cells}, [], "py")()
 
 
+def _performer(node: Apply) -> Callable:
+    node.op.prepare_node(node, None, None, "py")
+    return _through_thunk if isinstance(node.op, _NoPythonOp) else node.op.perform
+
+
+def perform(node: Apply, inputs: Sequence[Tensor]) -> list[Tensor]:
+    """Return the outputs of one node."""
+    if isinstance(node.op, Elemwise) and (function := _in_numpy(node)):
+        return [np.asarray(function(*inputs), node.outputs[0].dtype)]
+    storage: list[list] = [[None] for _ in node.outputs]
+    _performer(node)(node, inputs, storage)
+    return [cell[0] for cell in storage]
+
+
+@np.errstate(all="ignore")
+def _run(steps: Sequence[tuple], values: list) -> None:
+    for performer, node, read, written, spent in steps:
+        storage: list[list] = [[None] for _ in written]
+        performer(node, [values[k] for k in read], storage)
+        for k, [value] in zip(written, storage, strict=True):
+            values[k] = value
+        for k in spent:
+            values[k] = None
+
+
 class Interpreted:
     """An uncompiled function of `inputs`, which may be any variables in the graph of `outputs`.
 
-    It reads ``pm.Data`` at each call, and keeps nothing between calls, so threads can share it. With `trust_input`
-    the arguments must be arrays of the right type.
+    What is constant is computed now. It reads ``pm.Data`` at each call, and keeps nothing between calls, so threads can
+    share it. With `trust_input` the arguments must be arrays of the right type.
     """
 
     def __init__(
@@ -117,29 +160,57 @@ class Interpreted:
         last_use = {variable: node for node in nodes for variable in node.inputs} | dict.fromkeys(graph.outputs)
         self.constants = [variable.data if isinstance(variable, Constant) else None for variable in slots]
         self.results = [slots[variable] for variable in graph.outputs]
-        self.steps = []
+        self.steps: list[tuple] = []
         for node in nodes:
-            node.op.prepare_node(node, None, None, "py")
             spent = [slots[variable] for variable in node.inputs if last_use[variable] is node]
-            perform = _through_thunk if isinstance(node.op, _NoPythonOp) else node.op.perform
-            self.steps.append((perform, node, [slots[v] for v in node.inputs], [slots[v] for v in node.outputs], spent))
+            read, written = [slots[v] for v in node.inputs], [slots[v] for v in node.outputs]
+            self.steps.append((_performer(node), node, read, written, spent))
+        self._fold({k for variable, k in slots.items() if isinstance(variable, Constant)})
+
+    def _fold(self, fixed: set[int]) -> None:
+        """Run the steps that read only the `fixed` slots, and keep those results that the other steps need."""
+        once: list[tuple] = []
+        left = []
+        for performer, node, read, written, spent in self.steps:
+            if fixed.issuperset(read):
+                fixed.update(written)
+                once.append((performer, node, read, written, []))
+            else:
+                left.append((performer, node, read, written, spent))
+        _run(once, self.constants)
+        needed = {*self.results, *(k for step in left for k in step[2])}
+        self.constants = [value if k in needed else None for k, value in enumerate(self.constants)]
+        self.steps, self.fixed = left, fixed
+        computed = (
+            written[0] for _, node, _, written, _ in left if isinstance(getattr(node.op, "function", 0), np.ufunc)
+        )
+        self.fresh = set(computed) if len(self.results) == 1 else set()
+        """Results that need no copy. Any other may be a view of an input, a constant or another result."""
+
+    def with_last(self, arrays: Sequence[np.ndarray]) -> Interpreted:
+        """Return a quicker function, for calls whose last arguments are always `arrays`."""
+        other, count = object.__new__(Interpreted), len(self.inputs)
+        vars(other).update(vars(self), constants=self.constants.copy())
+        other.constants[count - len(arrays) : count] = arrays
+        other._fold(self.fixed.union(range(count - len(arrays), count)))
+        return other
 
     def __reduce__(self) -> tuple:
         return Interpreted, (self.inputs, self.outputs if self.listed else self.outputs[0], self.trust_input)
 
-    @np.errstate(all="ignore")
+    def compiled(self, mode: str) -> Callable:
+        """Return the same function, compiled by PyTensor."""
+        fill_masks(self.outputs)
+        with BUILDING:
+            outputs = self.outputs if self.listed else self.outputs[0]
+            return pytensor.function(self.inputs, outputs, mode, on_unused_input="ignore", allow_input_downcast=True)
+
     def __call__(self, *arguments: Tensor) -> Tensor:
         values = self.constants.copy()
         for k, (variable, argument) in enumerate(zip(self.inputs, arguments, strict=True)):
             values[k] = argument if self.trust_input else variable.type.filter(argument)
         for k, data in enumerate(self.shared, len(arguments)):
             values[k] = unmasked(data.get_value(borrow=True))
-        for perform, node, read, written, spent in self.steps:
-            storage: list[list] = [[None] for _ in written]
-            perform(node, [values[k] for k in read], storage)
-            for k, [value] in zip(written, storage, strict=True):
-                values[k] = value
-            for k in spent:
-                values[k] = None
-        results = [copy.copy(values[k]) for k in self.results]  # one may be a view of an input, or of another
+        _run(self.steps, values)
+        results = [values[k] if k in self.fresh else copy.copy(values[k]) for k in self.results]
         return results if self.listed else results[0]

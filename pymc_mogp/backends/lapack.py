@@ -18,7 +18,7 @@ if scipy.show_config("dicts")["Build Dependencies"]["blas"].get("cython blas ilp
 
 for _library, _names in {
     "blas": ("dgemm", "dsymm", "dsyr2k", "dsyrk", "dtrmm", "dtrsm"),
-    "lapack": ("dlarfb", "dlarft", "dpotrf", "dpotri", "dpotrs", "dpstrf", "dsygvd", "dsytrd"),
+    "lapack": ("dlarfb", "dlarft", "dlauum", "dpotrf", "dpotrs", "dtrtri", "dpstrf", "dsygvd", "dsytrd"),
 }.items():
     for _name in _names:
         _address = get_cython_function_address(f"scipy.linalg.cython_{_library}", _name)
@@ -103,11 +103,30 @@ def factorise(C: np.ndarray) -> float:
 
 
 @inner
+def invert_factor(U: np.ndarray) -> None:
+    """Invert the upper triangle of `U` in place, by doubling blocks. LAPACK's own routine takes half as long again."""
+    n, flat, info = len(U), U.reshape(U.size), np.empty(1, np.int32)
+    size = n
+    while size > 48:
+        size = (size + 1) // 2
+    for a in range(0, n, size):
+        fortran("dtrtri", "L", "N", min(size, n - a), flat[a * n + a :], n, info)
+    while size < n:
+        for a in range(0, n - size, 2 * size):
+            b = a + size
+            rest, corner = min(size, n - b), flat[a * n + b :]
+            fortran("dtrmm", "R", "L", "N", "N", rest, size, -1.0, flat[a * n + a :], n, corner, n)
+            fortran("dtrmm", "L", "L", "N", "N", rest, size, 1.0, flat[b * n + b :], n, corner, n)
+        size *= 2
+
+
+@inner
 def solve_and_invert(C: np.ndarray, b: np.ndarray) -> float:
     """Solve in place for each row of `b`, and leave ``C⁻¹`` in the upper triangle of `C`. Return ``log|C|``, or NaN."""
     logdet = factorise(C)
     if finite(logdet):
         n, info = len(C), np.empty(1, np.int32)
         fortran("dpotrs", "L", n, len(b), C, n, b, n, info)
-        fortran("dpotri", "L", n, C, n, info)
+        invert_factor(C)
+        fortran("dlauum", "L", n, C, n, info)
     return logdet

@@ -2,11 +2,13 @@
 
 import functools
 import math
+import sys
 
 import numba
 import numpy as np
 import proclimits
 import psutil
+from threadpoolctl import threadpool_info
 
 
 @functools.cache
@@ -20,6 +22,16 @@ def cores() -> int:
     """Return the number of cores."""
     allowed = numba.config.NUMBA_DEFAULT_NUM_THREADS
     return min(allowed, math.ceil(proclimits.get_cpu_limit() or allowed))
+
+
+def has_accelerator() -> bool:
+    """Say whether the program uses JAX, and JAX's device is not the CPU."""
+    return "jax" in sys.modules and sys.modules["jax"].default_backend() != "cpu"
+
+
+def threads(most: int) -> int:
+    """Return how many threads BLAS is to take: at most `most`, and no more than it may take already."""
+    return max(min([most, *(pool["num_threads"] for pool in threadpool_info())]), 1)
 
 
 class TooLargeError(MemoryError, ValueError):

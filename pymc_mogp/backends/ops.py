@@ -12,11 +12,12 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.compile import optdb
 from pytensor.gradient import DisconnectedType, grad_not_implemented
-from pytensor.graph import Apply, Op, Variable
+from pytensor.graph import Apply, FunctionGraph, Op, Variable
 from pytensor.graph.rewriting.basic import graph_rewriter
 from pytensor.tensor.exceptions import ShapeError
 
 from pymc_mogp.backends.interpret import Tensor
+from pymc_mogp.backends.twin import STAGES, Twin
 
 Routine = Callable[..., Sequence[Tensor]]
 
@@ -90,6 +91,14 @@ class LogDensityOp(RoutineOp):
         return [cotangent * gradient for gradient in outputs[1:]]
 
 
+class DrawOp(RoutineOp):
+    """A routine that draws from a normal distribution, given a seed and then the inputs of `twin`."""
+
+    def __init__(self, routine: Routine, result: OutputType, twin: Twin) -> None:
+        super().__init__(routine, [result])
+        self.twin = twin
+
+
 class VJPOp(RoutineOp):
     """A routine with a `reverse` one, which takes its inputs, its later outputs and the first's cotangent."""
 
@@ -122,10 +131,11 @@ def log_density(routine: Routine, parameters: Sequence[Tensor], data: Sequence[T
     return LogDensityOp(routine, results, len(tensors))(*tensors, *data)[0]
 
 
-@graph_rewriter
-def _load_jax_dispatch(_: object) -> None:
+def _prepare_for_jax(graph: FunctionGraph) -> None:
     """Register with JAX when a graph is first compiled for it, which keeps JAX optional."""
     importlib.import_module("pymc_mogp.backends.to_jax")
+    importlib.import_module("pymc_mogp.backends.twin_to_jax").keep_markers.rewrite(graph)
 
 
-optdb.register("pymc_mogp_jax", _load_jax_dispatch, "jax", position=0.05)
+for _stage in STAGES:
+    optdb.register(f"pymc_mogp_jax_{_stage}", graph_rewriter(_prepare_for_jax), "jax", position=_stage - 0.1)

@@ -68,41 +68,47 @@ class NumbaRoutine:
     def caller(self, arguments: ArrayTypes) -> tuple[Callable, str]:
         """Return a Numba function that calls the routine by address, and a key that identifies it."""
         key, _, result = _compile(self, arguments)
-        symbol, signature = f"pymc_mogp_{key}", result.signature
-        binding.add_symbol(symbol, result.library.get_pointer_to_function(result.fndesc.llvm_func_name))
-
-        def generate(
-            context: BaseContext, builder: ir.IRBuilder, call: Signature, values: Sequence[ir.Value]
-        ) -> ir.Value:
-            convention, wanted = context.call_conv, signature.args
-            kind = convention.get_function_type(signature.return_type, wanted)
-            given = zip(cgutils.unpack_tuple(builder, values[0]), call.args[0], wanted, strict=True)
-            cast = [context.cast(builder, *argument) for argument in given]
-            function = cgutils.get_or_insert_function(builder.module, kind, symbol)
-            status, returned = convention.call_function(builder, function, signature.return_type, wanted, cast)
-            with cgutils.if_unlikely(builder, status.is_error):
-                convention.return_status_propagate(builder, status)
-            return returned
-
         names = [f"a{k}" for k in range(len(arguments))]
         ordered = [f"ordered({a})" if ndim else a for a, (_, ndim) in zip(names, arguments, strict=True)]
         source = f"def {self.__name__}({', '.join(names)}): return call(({', '.join(ordered)},))"
-        call = intrinsic(lambda _, arrays: (signature.return_type(arrays), generate))
-        scope = {"call": call, "ordered": np.ascontiguousarray, "__name__": __name__}
+        scope = {"call": by_address(key, result), "ordered": np.ascontiguousarray, "__name__": __name__}
         return inner(compile_numba_function_src(source, self.__name__, scope)), key
 
 
-@functools.cache
-def _compile(routine: NumbaRoutine, arguments: ArrayTypes) -> tuple[str, Callable, CompileResult]:
-    """Compile a routine, or load it from PyTensor's cache: return its key, entry point and Numba's record."""
-    names = ", ".join(f"a{k}" for k in range(len(arguments)))
-    body = numba.njit(inline="always", **_OPTIONS)(routine.factory(*routine.static))
-    key = fingerprint(_compile, body, routine.static, arguments)
+def by_address(key: str, result: CompileResult) -> Callable:
+    """Return a Numba function that calls an entry of `compile_entry` with a tuple of arguments."""
+    symbol, signature = f"pymc_mogp_{key}", result.signature
+    binding.add_symbol(symbol, result.library.get_pointer_to_function(result.fndesc.llvm_func_name))
+
+    def generate(context: BaseContext, builder: ir.IRBuilder, call: Signature, values: Sequence[ir.Value]) -> ir.Value:
+        convention, wanted = context.call_conv, signature.args
+        kind = convention.get_function_type(signature.return_type, wanted)
+        given = zip(cgutils.unpack_tuple(builder, values[0]), call.args[0], wanted, strict=True)
+        cast = [context.cast(builder, *argument) for argument in given]
+        function = cgutils.get_or_insert_function(builder.module, kind, symbol)
+        status, returned = convention.call_function(builder, function, signature.return_type, wanted, cast)
+        with cgutils.if_unlikely(builder, status.is_error):
+            convention.return_status_propagate(builder, status)
+        return returned
+
+    return intrinsic(lambda _, arrays: (signature.return_type(arrays), generate))
+
+
+def compile_entry(function: Callable, signature: tuple, *static: Hashable) -> tuple[str, Dispatcher, CompileResult]:
+    """Compile `function`, or load it from PyTensor's cache: return its key, entry point and Numba's record."""
+    names = ", ".join(f"a{k}" for k in range(len(signature)))
+    body = numba.njit(inline="always", **_OPTIONS)(function)
+    key = fingerprint(compile_entry, body, static, signature)
     name = f"routine_{key}"
-    signature = tuple(types.Array(numba.from_dtype(d), ndim, "C", readonly=True) for d, ndim in arguments)
 
     def jit(entry: Callable, cache: bool) -> Dispatcher:
         return numba.njit([signature], cache=cache, nogil=True, no_cfunc_wrapper=True, **_OPTIONS)(entry)
 
     dispatcher = compile_cached(f"def {name}({names}): return body({names})", name, {"body": body}, key, jit)
     return key, dispatcher, dispatcher.overloads[signature]
+
+
+@functools.cache
+def _compile(routine: NumbaRoutine, arguments: ArrayTypes) -> tuple[str, Dispatcher, CompileResult]:
+    signature = tuple(types.Array(numba.from_dtype(d), ndim, "C", readonly=True) for d, ndim in arguments)
+    return compile_entry(routine.factory(*routine.static), signature, *routine.static)

@@ -48,7 +48,9 @@ def _call(op: RoutineOp, node: Apply | None, arrays: Sequence[jax.Array]) -> lis
 
 
 @jax_funcify.register(RoutineOp)
-def _funcify(op: RoutineOp, node: Apply, **_: object) -> Callable:
+def on_host(op: RoutineOp, node: Apply, **_: object) -> Callable:
+    """Return the function that calls the routine back."""
+
     def forward(parameters: Sequence[jax.Array], data: Sequence[jax.Array]) -> tuple[list[jax.Array], tuple]:
         inputs = custom_vjp_primal_tree_values([*parameters, *data])
         outputs = _call(op, node, inputs)
@@ -57,7 +59,7 @@ def _funcify(op: RoutineOp, node: Apply, **_: object) -> Callable:
     def backward(saved: tuple, cotangents: Sequence[jax.Array]) -> tuple[list[jax.Array], None]:
         inputs, outputs = saved
         if isinstance(op, ReverseOp) or not all(isinstance(part, SymbolicZero) for part in cotangents[1:]):
-            raise NotImplementedError("The solvers have first derivatives only.")
+            raise NotImplementedError("`prior`, approximations and ODEs have first derivatives only.")
         if isinstance(op, VJPOp):
             return _call(op.backward(inputs), None, [*inputs, *outputs[1:], cotangents[0]]), None
         return op.gradients(inputs, outputs, cotangents[0]), None
@@ -67,7 +69,7 @@ def _funcify(op: RoutineOp, node: Apply, **_: object) -> Callable:
 
     def call(*inputs: jax.Array) -> jax.Array:
         arrays = [jnp.asarray(a, x.dtype) for a, x in zip(inputs, node.inputs, strict=True)]
-        outputs = differentiable(arrays[: op.differentiable], arrays[op.differentiable :])
+        outputs = differentiable(arrays[: op.differentiable], jax.lax.stop_gradient(arrays[op.differentiable :]))
         return outputs if len(outputs) > 1 else outputs[0]
 
     return call

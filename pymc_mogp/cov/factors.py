@@ -85,11 +85,11 @@ def _from_lags(kernel: Kernel, lags: list[Variable]) -> Variable:
     scales = length_scales(kernel)
     if len(set(scales)) > 1:
         squared = pt.add(*(lag**2 * ls**-2 for lag, ls in zip(lags, scales, strict=True)))
-        distance = pt.sqrt(squared + np.float64(1e-300))  # keeps the gradient finite at zero
+        distance = pt.sqrt(squared + np.float64(1e-200))  # keeps two derivatives finite at zero
     else:  # the lags' part is constant, and is computed once
         total = sum((lag**2 for lag in lags[1:]), lags[0] ** 2)
         squared = total * scales[0] ** -2
-        distance = (abs(lags[0]) if len(lags) == 1 else pt.sqrt(total + np.float64(1e-300))) * abs(scales[0]) ** -1
+        distance = (abs(lags[0]) if len(lags) == 1 else pt.sqrt(total + np.float64(1e-200))) * abs(scales[0]) ** -1
     if traits(kernel).markov:
         return kernel.full_from_distance(distance)
     return kernel.full_from_distance(squared, squared=True)

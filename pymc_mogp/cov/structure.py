@@ -213,10 +213,15 @@ def variance(groups: Sequence[Group], rows: Variable) -> Variable:
     return sum(parts, pt.zeros(rows.shape[:1], "float64"))
 
 
+def between_outputs(matrix: Variable, A: Variable, B: Variable) -> Variable:
+    """Return the entry of `matrix` for each row of `A` and of `B`. As a product, its gradient suits an accelerator."""
+    return pt.dot(matrix[output_of(A)], pt.eq(np.arange(shape_of(matrix)[0])[:, None], output_of(B)).astype("float64"))
+
+
 def covariance(groups: Sequence[Group], A: Variable, B: Variable | None = None) -> Variable:
     """Return the covariance of the sum of `groups` between rows `A` and `B`, or `A` again."""
     right = A if B is None else B
-    parts = (group.B[output_of(A)][:, output_of(right)] * group.between(A, B) for group in groups)
+    parts = (between_outputs(group.B, A, right) * group.between(A, B) for group in groups)
     return sum(parts, pt.zeros((A.shape[0], right.shape[0]), "float64"))
 
 
@@ -224,7 +229,7 @@ def kernel_at(hyper: Hyperparameters, group: Group, points: Points) -> np.ndarra
     """Evaluate a group's ``k`` among the distinct inputs of `points`, or among their rows if it is `per_row`."""
     if group.stationary:
         slot, *lags = points.lags
-        return hyper(group.of_lags, *lags).take(slot)
+        return hyper(group.of_lags, *lags).take(slot, mode="wrap")
     return hyper(group.between, points.rows if group.per_row else points.inputs)
 
 

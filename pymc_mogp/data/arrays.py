@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from pytensor.graph import Variable
 from pytensor.tensor import TensorVariable
 
-from pymc_mogp.backends.evaluate import current_value, is_constant, is_frozen, shape_of
+from pymc_mogp.backends.evaluate import current_value, is_constant, is_data, is_frozen, shape_of
 from pymc_mogp.backends.interpret import unmasked
 from pymc_mogp.data.labels import as_pandas, by_name, names_of
 
@@ -40,6 +40,11 @@ def as_data(values: Any, name: str) -> tuple[Variable, np.ndarray]:
     if value is None:
         raise ValueError(f"`{name}` must be an array or `pm.Data`; it may not depend on random variables.")
     return values.astype("float64"), value.astype(float)
+
+
+def is_symbolic(values: Any) -> bool:
+    """Say whether `values` are a tensor that has no value yet."""
+    return isinstance(values, Variable) and not is_data(values)
 
 
 def is_narrow(values: Any) -> bool:

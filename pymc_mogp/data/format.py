@@ -8,6 +8,7 @@ import pytensor.tensor as pt
 from pytensor.graph import Variable
 
 from pymc_mogp.backends.derived import derive
+from pymc_mogp.backends.evaluate import is_data
 from pymc_mogp.data.arrays import as_data, is_narrow, refuse
 from pymc_mogp.data.labels import as_pandas, by_name, names_of
 
@@ -73,6 +74,15 @@ class InputFormat:
             tensor = tensor[:, None] if isinstance(X, Variable) else pt.constant(value)
         return tensor, value
 
+    def read_symbolic(self, X: Variable, name: str) -> Variable:
+        """Return inputs that have no value yet as a matrix of floats."""
+        matrix, width = (X[:, None] if X.ndim == 1 else X).astype("float64"), self.columns + self.indexed
+        if matrix.ndim != 2 or matrix.type.shape[1] not in (None, width):
+            raise ValueError(
+                f"`{name}` must have {width} column(s), as the training inputs do, not shape {X.type.shape}."
+            )
+        return pt.specify_shape(matrix, (None, width))
+
     def split(self, X: np.ndarray, name: str) -> tuple[np.ndarray, np.ndarray]:
         """Check `X`. Return its inputs, ``(n, d)``, and the output of each cell."""
         if X.ndim != 2 or X.shape[1] != self.columns + self.indexed:
@@ -96,8 +106,14 @@ class InputFormat:
         return np.column_stack([np.repeat(inputs, len(output) // len(inputs), axis=0), output])
 
     def symbolic_rows(self, X: Variable, name: str) -> Variable:
-        """Return `rows` for a tensor. It is checked again whenever ``pm.Data`` changes."""
-        [rows] = derive(lambda value: [self.rows(value, name)], [X])
+        """Return `rows` for a tensor. ``pm.Data`` is checked again whenever it changes."""
+        if is_data(X):
+            [rows] = derive(lambda value: [self.rows(value, name)], [X])
+        elif self.indexed:
+            rows = X[:, np.argsort(self.order)]
+        else:
+            output = pt.tile(np.arange(self.outputs, dtype=float), X.shape[0])
+            rows = pt.concatenate([pt.repeat(X, self.outputs, axis=0), output[:, None]], axis=1)
         return pt.specify_shape(rows, (None, self.columns + 1))
 
 

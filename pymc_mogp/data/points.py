@@ -107,7 +107,7 @@ class Points:
     def lags(self) -> list[np.ndarray]:
         """The `lag_table` of `inputs`, with a symmetric `slot`."""
         slot, *lags = lag_table(self.inputs)
-        return [np.maximum(slot, slot.T), *lags]
+        return [np.maximum(slot, slot.T, dtype=np.intp), *lags]  # `take` would convert it at each call
 
     @cached_property
     def site_position(self) -> np.ndarray:

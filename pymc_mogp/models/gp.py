@@ -11,14 +11,16 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import xarray as xr
-from pytensor.graph import Variable
+from pytensor.graph import Variable, graph_replace
 
+from pymc_mogp.backends.evaluate import shape_of
 from pymc_mogp.backends.interpret import BUILDING
 from pymc_mogp.backends.machine import reserve
 from pymc_mogp.cov.coregionalized import Coregionalized
 from pymc_mogp.cov.linear import unknown_levels
 from pymc_mogp.cov.mean import Mean, is_affine, read_means
 from pymc_mogp.cov.terms import KernelReader
+from pymc_mogp.data.arrays import is_symbolic
 from pymc_mogp.data.dask import is_summarised, read_summarised
 from pymc_mogp.data.format import DeclaredColumns
 from pymc_mogp.data.labels import (
@@ -38,7 +40,7 @@ from pymc_mogp.models.coords import declared_outputs, in_order, labelled_dims, r
 from pymc_mogp.models.coupling import Coupling, Share
 from pymc_mogp.models.latent import LatentGP, add_latent, read_latent
 from pymc_mogp.models.likelihood import LeaveOut, MarginalLikelihood
-from pymc_mogp.models.marginal import MarginalConditional, MarginalGP
+from pymc_mogp.models.marginal import INVALID, MarginalConditional, MarginalGP
 from pymc_mogp.models.mixture import levels, summarise
 from pymc_mogp.models.noise import check_jitter, default_noise, noise_or_sigma, read_noise
 from pymc_mogp.models.predict import Conditional, ConditionalDistribution, summarise_over_draws
@@ -92,8 +94,9 @@ class GaussianProcess(ABC):
         Parameters
         ----------
         name : str
-        Xnew : array_like or pm.Data
-            In the form of the training inputs.
+        Xnew : array_like, pm.Data or tensor
+            In the form of the training inputs. They may depend on the model's variables, and the log density has a
+            gradient in them.
         pred_noise : bool
             Add fresh observation noise.
         component : int, optional
@@ -116,11 +119,15 @@ class GaussianProcess(ABC):
         """
         conditional = self._conditional(pred_noise, component)
         form, model = conditional.form, pm.modelcontext(kwargs.get("model"))
-        X, values = form.read(Xnew, "Xnew")
-        form.split(values, "Xnew")
+        if is_symbolic(Xnew):
+            X = form.read_symbolic(Xnew, "Xnew")
+            length = shape_of(X)[0] if {"dims", "shape"} & set(kwargs) else 0
+        else:
+            X, values = form.read(Xnew, "Xnew")
+            length = len(form.split(values, "Xnew")[0])
         check_jitter(jitter or 0.0)
         with unchanged_on_error([model]):
-            dims = read_dims(name, form.shape(len(values)), self.labels, model, kwargs)
+            dims = read_dims(name, form.shape(length), self.labels, model, kwargs)
             if dims is None and form.wide and not is_count(self.labels):
                 dims = labelled_dims(name, self.labels, model)
             return register(name, ConditionalDistribution(conditional, X, jitter), dims=dims, **kwargs)
@@ -143,7 +150,7 @@ class GaussianProcess(ABC):
         diag : bool
             Return variances rather than the covariance.
         Xnew, pred_noise, component
-            As for `conditional`.
+            As for `conditional`. If `Xnew` is a tensor without a value, the results are tensors, with gradients in it.
 
         Returns
         -------
@@ -158,6 +165,8 @@ class GaussianProcess(ABC):
         >>> mean.round(1)
         array([[1., 5.]])
         """
+        if is_symbolic(Xnew):
+            return self._predict_symbolic(Xnew, point, diag, pred_noise, component)
         conditional, X = self._ask(Xnew, pred_noise, component)
         hyper = read_point(conditional.graphs, point, self.model, self._sampled)
         conditional.review([hyper], X)
@@ -287,6 +296,20 @@ class GaussianProcess(ABC):
             X = conditional.form.read(Xnew, "Xnew")[1]
         conditional.form.split(X, "Xnew")
         return conditional, X
+
+    def _predict_symbolic(
+        self, Xnew: Variable, point: Any, diag: bool, pred_noise: bool, component: int | None
+    ) -> tuple[Variable, Variable]:
+        conditional = self._conditional(pred_noise, component)
+        hyper, form = read_point(conditional.graphs, point, self.model, self._sampled), conditional.form
+        X = form.read_symbolic(Xnew, "Xnew")
+        alone = X.type()  # `Xnew` may itself depend on the hyperparameters
+        law = conditional.symbolic_moments(alone, hyper.bind, diag)
+        if hyper.value(law.validity) != 0:
+            raise ValueError(INVALID)
+        mean, spread = graph_replace([hyper.bind(graph) for graph in law[:2]], {alone: X}, strict=False)
+        shape = form.shape(X.shape[0])
+        return mean.reshape(shape), spread.reshape(shape) if diag else spread
 
     def _draws(self, graphs: Sequence[Variable], idata: Any) -> Draws:
         return Draws(graphs, idata, self.model, self._sampled)

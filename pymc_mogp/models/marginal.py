@@ -7,16 +7,16 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph import Variable
 
+from pymc_mogp.backends import machine
 from pymc_mogp.backends.derived import Memo, derive
-from pymc_mogp.backends.evaluate import Bind, Hyperparameters, shape_of
+from pymc_mogp.backends.evaluate import Bind, Hyperparameters, is_data
 from pymc_mogp.backends.interpret import BUILDING, TensorLike
-from pymc_mogp.backends.machine import reserve
+from pymc_mogp.backends.twin import Normal
 from pymc_mogp.cov.linear import LEVELS, MOST_COEFFICIENTS
 from pymc_mogp.cov.matrices import log_indicator
 from pymc_mogp.cov.mean import Mean
-from pymc_mogp.cov.structure import GPStructure, covariance, covariance_at, group_terms, variance, variance_at
+from pymc_mogp.cov.structure import GPStructure, covariance, covariance_at, variance_at
 from pymc_mogp.cov.terms import Term
-from pymc_mogp.data.format import output_of
 from pymc_mogp.data.observations import Observations
 from pymc_mogp.data.points import Points, arrange
 from pymc_mogp.models.likelihood import MarginalLikelihood
@@ -24,12 +24,15 @@ from pymc_mogp.models.noise import Noise
 from pymc_mogp.models.predict import Conditional
 from pymc_mogp.models.trace import Draws
 from pymc_mogp.solvers.base import Solver, add_noise, draw_noise
-from pymc_mogp.solvers.choice import AUTO, Exact
+from pymc_mogp.solvers.choice import Exact
 from pymc_mogp.solvers.dense import Dense
+from pymc_mogp.solvers.plain import Plain
 from pymc_mogp.solvers.posterior import NO_SPREAD, MeanAndSpread, Wanted
 from pymc_mogp.solvers.request import Check, Request
 
 _CHECKED = 20  # draws at which an approximation is judged
+_WORTH_A_DEVICE = 2000  # values, from which a prediction repays JAX's compilation
+_ON_DEVICE = 2**28  # covariances with new points, held at once
 
 INVALID = "`B` or `noise_cov` is not symmetric and positive semi-definite at these parameter values."
 
@@ -56,7 +59,8 @@ class MarginalGP(MarginalLikelihood):
         self.mean, self.terms, self.noise, self.jitter = mean, terms, noise, jitter
         self.structure = structure = self._structure(polynomials=True)
         # On few values a polynomial can be what gives the covariance its rank, so it may not be taken out.
-        if request in (AUTO, Exact("dense")) and structure.linear.components - {LEVELS}:
+        may_be_dense = isinstance(request, Exact) and request.name in ("auto", "dense")
+        if may_be_dense and structure.linear.components - {LEVELS}:
             noiseless = structure.noise_is_singular and observations.yerr is None
             if len(observations.points) <= 2 * (MOST_COEFFICIENTS if noiseless else structure.linear.size):
                 self.structure = structure = self._structure(polynomials=False)
@@ -64,7 +68,7 @@ class MarginalGP(MarginalLikelihood):
         rows = pt.constant(np.zeros((self.form.outputs, self.form.columns + 1)))
         kernels = covariance(structure.kernels + structure.white_groups, rows[:1])
         self.graphs = [self.X, structure.noise, mean(rows), kernels, *observations.errors]
-        self.validity = validity(structure)
+        self.validity, self.plain_density = validity(structure), self.request.exact
         self._chosen: tuple[Solver, bool] | None = None
         self._sampler = Memo(self._sampler_at)
 
@@ -83,6 +87,14 @@ class MarginalGP(MarginalLikelihood):
         bound = self.observations.bound(value, bind)
         solver = self._solver_for(replace(self.observations, points=bound.points))
         return solver.bound(bound, bind).log_density() + self.validity
+
+    @property
+    def is_dense(self) -> bool:  # type: ignore[override]
+        return isinstance(self.solver(), Dense)
+
+    def normal(self, value: Variable, bind: Bind) -> Normal:
+        plain = Plain(self.structure, self.observations.bound(value, bind))
+        return Normal(plain.residual, plain.C, pt.diag(plain.C), self.validity)
 
     def leave_out(self, hyper: Hyperparameters, members: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return self.solver(hyper).posterior(hyper).leave_out(members)
@@ -171,8 +183,10 @@ class MarginalConditional(Conditional):
 
     def moments(self, hyper: Hyperparameters, X: np.ndarray, wanted: Wanted) -> MeanAndSpread:
         new, rows = self._new(X)
-        fresh = self.fresh
-        mean, spread = self.likelihood.solver(hyper).posterior(hyper).predict(self.components, new, wanted)
+        fresh, solver = self.fresh, self.likelihood.solver(hyper)
+        if isinstance(solver, Dense) and len(solver.points) >= _WORTH_A_DEVICE and machine.has_accelerator():
+            return self._on_device(hyper, rows, new.in_cell_order(new.site), wanted)
+        mean, spread = solver.posterior(hyper).predict(self.components, new, wanted)
         mean = new.in_cell_order(mean) + self._mean(hyper, rows)
         if wanted == "mean":
             return mean, NO_SPREAD
@@ -196,27 +210,38 @@ class MarginalConditional(Conditional):
             values += draw_noise(hyper, self.fresh, new, self._noise_per_value(hyper, new), rng)
         return new.in_cell_order(values) + self._mean(hyper, rows)
 
-    def symbolic_moments(self, X: Variable, bind: Bind) -> tuple[Variable, Variable, Variable]:
-        likelihood, form, fresh = self.likelihood, self.form, self.fresh
-        if not likelihood.request.exact:
+    @property
+    def is_dense(self) -> bool:  # type: ignore[override]
+        return self.likelihood.is_dense
+
+    def symbolic_moments(self, X: Variable, bind: Bind, diag: bool = False) -> Normal:
+        if not self.likelihood.request.exact:
             return super().symbolic_moments(X, bind)
-        structure, data = likelihood.structure, likelihood.observations
-        training = Dense(structure, data.bound(bind(data.y), bind))
-        N, M = len(training.points), int(np.prod(form.shape(shape_of(X)[0])))
-        way_out = "Call `conditional` after `pm.sample`, or use `predict_posterior`."
-        reserve(48.0 * (N + M) ** 2, f"The log density of a conditional at {M:,} values, given {N:,},", way_out)
-        residual, noise_per_value = training.residuals
-        [site] = training.observations.derive(lambda points: [points.site])
-        rows, new = training.rows, form.symbolic_rows(X, "Xnew")
-        L = pt.linalg.cholesky(covariance(structure.kernels, rows) + _noise(structure, rows, site, noise_per_value))
-        terms = [term for term in self.terms if not term.white]
-        groups = group_terms(terms, form.outputs)
-        V = pt.linalg.solve_triangular(L, covariance(groups, rows, new), lower=True)
-        mean = V.T @ pt.linalg.solve_triangular(L, residual, lower=True)
-        [new_site] = derive(self._sites, [X])
-        prior = covariance([*groups, *fresh.kernels], new) + _noise(fresh, new, new_site, fresh.noise_per_value(new))
-        levels = variance(group_terms((term for term in terms if term.component == LEVELS), form.outputs), new)
-        return mean + likelihood.mean(new) if self.whole else mean, prior - V.T @ V, pt.diag(prior) - levels
+        rows = self.form.symbolic_rows(X, "Xnew")
+        shared = self.fresh.noise_cov is not None and not diag
+        [site] = derive(self._sites, [X], None if is_data(X) else [np.zeros(1, np.int32)]) if shared else [rows[:, 0]]
+        return self._plain(rows, site, diag, bind)
+
+    def _plain(self, rows: Variable, site: Variable, diag: bool, bind: Bind = lambda graph: graph) -> Normal:
+        likelihood, data = self.likelihood, self.likelihood.observations
+        plain = Plain(likelihood.structure, data.bound(bind(data.y), bind))
+        mean, spread, prior = plain.condition(
+            [term for term in self.terms if not term.white], self.fresh, rows, site, diag
+        )
+        return Normal(mean + likelihood.mean(rows) if self.whole else mean, spread, prior, likelihood.validity)
+
+    def _plain_moments(self, rows: Variable, site: Variable, diag: bool) -> list[Variable]:
+        return list(self._plain(rows, site, diag)[:2])
+
+    def _on_device(self, hyper: Hyperparameters, rows: np.ndarray, site: np.ndarray, wanted: Wanted) -> MeanAndSpread:
+        diag = wanted != "covariance"
+        length = max(_ON_DEVICE // len(self.likelihood.observations.points), 1) if diag else len(rows)
+        spans = (slice(start, start + length) for start in range(0, len(rows), length))
+        parts = [hyper(self._plain_moments, rows[span], site[span], diag, mode="JAX") for span in spans]
+        mean, spread = (np.concatenate(each) for each in zip(*parts, strict=True))
+        if not np.isfinite(mean).all():
+            raise np.linalg.LinAlgError("The covariance is not positive definite at these parameter values.")
+        return mean, NO_SPREAD if wanted == "mean" else spread
 
     def _arrange(self, X: np.ndarray) -> tuple[Points, np.ndarray]:
         return arrange(self.form, "Xnew", X), self.form.rows(X, "Xnew")
@@ -230,8 +255,3 @@ class MarginalConditional(Conditional):
 
     def _noise_per_value(self, hyper: Hyperparameters, new: Points) -> np.ndarray | float:
         return hyper(self.fresh.noise_per_value, new.rows) if self.fresh.white_groups else 0.0
-
-
-def _noise(structure: GPStructure, rows: Variable, site: Variable, noise_per_value: Variable) -> Variable:
-    output = output_of(rows)
-    return structure.noise[output][:, output] * pt.eq(site[:, None], site) + pt.diag(noise_per_value)

@@ -9,8 +9,10 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.graph import Variable
 
-from pymc_mogp.backends.evaluate import Bind, Hyperparameters, is_constant
+from pymc_mogp.backends.evaluate import Bind, Hyperparameters, is_constant, is_data, shape_of
+from pymc_mogp.backends.machine import reserve
 from pymc_mogp.backends.progress import track
+from pymc_mogp.backends.twin import Normal
 from pymc_mogp.data.format import InputFormat
 from pymc_mogp.models.mixture import Summaries
 from pymc_mogp.models.rv import GPDistribution
@@ -28,6 +30,8 @@ class Conditional(ABC):
     form: InputFormat
     graphs: Sequence[Variable]
     """Tensors that between them reach every model variable that the answers depend on."""
+    is_dense: bool = False
+    """See `Twin.is_dense`."""
 
     @abstractmethod
     def moments(self, hyper: Hyperparameters, X: np.ndarray, wanted: Wanted) -> MeanAndSpread:
@@ -40,13 +44,18 @@ class Conditional(ABC):
     def review(self, draws: Draws | list[Hyperparameters], X: np.ndarray) -> None:  # noqa: B027
         """Raise or warn if an approximation is not good enough for `draws` and `X`."""
 
-    def symbolic_moments(self, X: Variable, bind: Bind) -> tuple[Variable, Variable, Variable]:
-        """Return the mean, the covariance and the prior variance as graphs. `X` is already bound."""
-        raise NotImplementedError("This conditional has no log density: add it to the model after `pm.sample`.")
+    def symbolic_moments(self, X: Variable, bind: Bind, diag: bool = False) -> Normal:
+        """Return the distribution as graphs, with variances for the covariance if `diag`. `X` is already bound."""
+        raise NotImplementedError(
+            "Only an exact GP with kernels has its conditional as a graph. For this one, give `Xnew` as numbers, and "
+            "call `conditional` after `pm.sample`."
+        )
 
 
 class ConditionalDistribution(GPDistribution):
     """`conditional` at `X`, with the variance `jitter` added."""
+
+    plain_draws = True
 
     def __init__(self, conditional: Conditional, X: Variable, jitter: float | None) -> None:
         self.conditional, self.form, self.X, self.jitter = conditional, conditional.form, X, jitter
@@ -54,14 +63,25 @@ class ConditionalDistribution(GPDistribution):
         self.reviewed = np.empty(0)
 
     def log_density(self, value: Variable, bind: Bind) -> Variable:
-        if not is_constant(bind(self.X)):
+        if is_data(X := bind(self.X)) and not is_constant(X):
             raise ValueError(
                 "A conditional on `pm.Data` has no log density. If it were sampled, later predictions would copy it "
                 "from the trace and ignore new inputs. Call `conditional` after `pm.sample`, or give it an array."
             )
-        mean, covariance, prior = self.conditional.symbolic_moments(bind(self.X), bind)
+        mean, covariance, prior, _ = self.conditional.symbolic_moments(X, bind)
+        cells = int(np.prod(self.form.shape(shape_of(X)[0]))) if is_constant(X) else 0
+        way_out = "Call `conditional` after `pm.sample`, or use `predict_posterior`."
+        reserve(48.0 * cells**2, f"The log density of a conditional at {cells:,} values", way_out)
         jitter = _JITTER * prior + 1e-300 if self.jitter is None else pt.full_like(prior, self.jitter)
         return pm.logp(pm.MvNormal.dist(mean, covariance + pt.diag(jitter)), value.ravel())
+
+    @property
+    def is_dense(self) -> bool:  # type: ignore[override]
+        return self.conditional.is_dense
+
+    def normal(self, value: Variable, bind: Bind) -> Normal:
+        law = self.conditional.symbolic_moments(bind(self.X), bind)
+        return law._replace(covariance=law.covariance + (self.jitter or 0.0) * pt.identity_like(law.covariance))
 
     def draw(self, hyper: Hyperparameters, rng: np.random.Generator) -> np.ndarray:
         X = hyper.value(self.X)

@@ -22,7 +22,8 @@ from pymc_mogp.backends.evaluate import (
     known_value,
     roots,
 )
-from pymc_mogp.backends.ops import OutputType, RoutineOp
+from pymc_mogp.backends.ops import DrawOp, OutputType, RoutineOp
+from pymc_mogp.backends.twin import Normal, Twin, with_twin
 from pymc_mogp.data.format import InputFormat
 
 _SMALL = 10_000  # fixed inputs, up to which freeing a model is not worth the 30 ms that it takes
@@ -47,6 +48,32 @@ class GPDistribution(ABC):
     @abstractmethod
     def centre(self, hyper: Hyperparameters) -> np.ndarray:
         """Return the mean, flat or in shape."""
+
+    plain_density: bool = False
+    """Whether `normal` gives the twin of `log_density`."""
+    plain_draws: bool = False
+    """Whether it gives that of `draw`."""
+    is_dense: bool = False
+    """See `Twin.is_dense`."""
+
+    def normal(self, value: Variable, bind: Bind) -> Normal:
+        """Return the distribution as plain graphs. `value` is as for `log_density`, and means nothing to a draw."""
+        raise NotImplementedError
+
+
+class _Twin(Twin):
+    """The twin of a distribution, whose inputs are a value and then those that stand for `originals`."""
+
+    def __init__(self, distribution: GPDistribution, originals: Sequence[Variable]) -> None:
+        self.distribution, self.originals = distribution, originals
+
+    def normal(self, inputs: Sequence[Variable]) -> Normal:
+        bind = _binding(self.originals, inputs[1:])
+        return Normal(*map(bind, self.distribution.normal(inputs[0], bind)))
+
+    @property
+    def is_dense(self) -> bool:
+        return self.distribution.is_dense
 
 
 class _Routine:
@@ -78,7 +105,9 @@ def _call(
     X = _binding(originals, inputs)(distribution.X)
     fixed = is_constant(X)
     result = OutputType((len(known_value(X)) if fixed else (1, 0), *distribution.form.shape(0)[1:]))
-    call = RoutineOp(_Routine(distribution, originals, seed is not None), [result])
+    routine = _Routine(distribution, originals, seed is not None)
+    twinned = routine.random and distribution.plain_draws
+    call = DrawOp(routine, result, _Twin(distribution, originals)) if twinned else RoutineOp(routine, [result])
     return call(0 if seed is None else seed, 0.0 if fixed else X, *inputs)
 
 
@@ -89,14 +118,18 @@ class GaussianProcessRV(SymbolicRandomVariable):
     _print_name = ("GP", "\\operatorname{GP}")
     distribution: GPDistribution
     originals: list[Variable]
+    twin: Twin
 
 
 @_logprob.register(GaussianProcessRV)
 def _log_density(
     op: GaussianProcessRV, values: Sequence[Variable], _: object, *inputs: Variable, **__: object
 ) -> Variable:
-    bind = _binding(op.originals, inputs)
-    return bind(op.distribution.log_density(values[0], bind))
+    def fast(value: Variable, *inputs: Variable) -> Variable:
+        bind = _binding(op.originals, inputs)
+        return bind(op.distribution.log_density(value, bind))
+
+    return with_twin(fast, op.twin, [values[0], *inputs]) if op.distribution.plain_density else fast(values[0], *inputs)
 
 
 @_support_point.register(GaussianProcessRV)
@@ -125,7 +158,7 @@ def register(name: str, distribution: GPDistribution, observed: Variable | None 
 
     signature = ",".join(["[rng]", *(axes(k, x) for k, x in enumerate(inputs, 1))]) + "->[rng]," + axes(0, draw)
     op = GaussianProcessRV([inner_rng, *inputs], [next_rng, draw], extended_signature=signature)
-    op.distribution, op.originals = distribution, originals
-    if model.root.data_vars or known_value(distribution.X).size > _SMALL:
+    op.distribution, op.originals, op.twin = distribution, originals, _Twin(distribution, originals)
+    if model.root.data_vars or (is_constant(distribution.X) and known_value(distribution.X).size > _SMALL):
         release_with(model.root)
     return model.register_rv(op(rng, *originals), name, observed=observed, **kwargs)

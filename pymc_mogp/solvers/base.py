@@ -42,6 +42,8 @@ class Solver(ABC):
     """A way to work with `structure` on `observations`. Creating one is cheap."""
 
     name: ClassVar[str]
+    compilation: ClassVar[float] = 0.0
+    """The seconds that a new model can expect to wait for a routine of its own."""
     reason: str = ""
     """Why it was chosen."""
 

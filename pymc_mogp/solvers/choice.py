@@ -12,7 +12,7 @@ from pymc_mogp.solvers.kronecker.solver import Kronecker
 from pymc_mogp.solvers.lowrank.hilbert import Hilbert
 from pymc_mogp.solvers.lowrank.inducing import Inducing
 from pymc_mogp.solvers.request import Request
-from pymc_mogp.solvers.statespace.solver import StateSpace
+from pymc_mogp.solvers.statespace.solver import PaddedStateSpace, StateSpace
 
 EXACT: list[type[Solver]] = [Kronecker, StateSpace, Dense]
 
@@ -44,7 +44,28 @@ class Exact(Request):
 
 AUTO = Exact("auto")
 
-REQUESTS: list[type[Request]] = [Exact, Hilbert, Inducing]
+
+class Quickest(Exact):
+    """The exact solver that is soonest through so many `gradients`, with the wait for its compiler counted in."""
+
+    def __init__(self, gradients: int) -> None:
+        self.name, self.gradients = "auto", gradients
+
+    def settings(self) -> dict[str, str | int | np.ndarray]:
+        return {"gradients": self.gradients}
+
+    def candidates(self, structure: GPStructure, observations: Observations) -> list[Solver]:
+        solvers = super().candidates(structure, observations)
+        padded = PaddedStateSpace(structure, observations)
+        if padded.obstacle():
+            return solvers
+        return [min(s, padded, key=self.cost) if s.name == padded.name else s for s in solvers]
+
+    def cost(self, solver: Solver) -> float:
+        return solver.cost() + solver.compilation / self.gradients
+
+
+REQUESTS: list[type[Request]] = [Exact, Quickest, Hilbert, Inducing]
 """The kinds that a saved fit may name."""
 
 

@@ -147,24 +147,24 @@ class _Factorised(Posterior):
             self.points,
             noise_per_value,
         )
-        self.factor = Cholesky(C.T)
+        self.factor = Cholesky(C.T, overwrite=True)
         self.sides = np.column_stack([residual, solver.design])
         self.alphas = self.factor.solve(self.sides)
         self.chunk = max(2**20 // len(residual), 256)
 
     def moments(self, components: Selection, new: Points, wanted: Wanted) -> MeanAndSpread:
         groups = self.structure.select(components)
-        cross = covariance_at(self.hyper, groups, new, self.points)
-        mean = cross @ self.alphas
+        cross = covariance_at(self.hyper, groups, self.points, new)
+        mean = cross.T @ self.alphas
         if wanted == "mean":
             return mean, NO_SPREAD
-        V = self.factor.whiten(cross.T)
+        V = self.factor.whiten_rows(cross)
         if wanted == "variance":
             return mean, variance_at(self.hyper, groups, new) - np.einsum("ij,ij->j", V, V)
         return mean, covariance_at(self.hyper, groups, new) - V.T @ V
 
     def solutions(self, members: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return self.alphas, self.factor.inverse()[members[:, :, None], members[:, None, :]]
+        return self.alphas, self.factor.inverse_blocks(members)
 
     def projected(self) -> np.ndarray:
         return self.sides[:, 1:].T @ self.alphas

@@ -5,12 +5,21 @@ from collections.abc import Callable
 import numpy as np
 from scipy.linalg import blas, lapack
 
-from pymc_mogp.backends.lapack import finite, fortran
+from pymc_mogp.backends.lapack import finite, fortran, invert_factor
 from pymc_mogp.backends.routine import NumbaRoutine, inner
 
 
+def _inverse_factor() -> Callable:
+    def inverse_factor(U: np.ndarray) -> tuple:
+        inverse = U.copy()
+        invert_factor(inverse)
+        return (inverse,)
+
+    return inverse_factor
+
+
 class Cholesky:
-    """``C = L Lᵀ``, from the lower triangle of `C`.
+    """``C = L Lᵀ``, from the lower triangle of `C`, which it may `overwrite`.
 
     Raises
     ------
@@ -18,8 +27,8 @@ class Cholesky:
         If `C` is not positive definite.
     """
 
-    def __init__(self, C: np.ndarray) -> None:
-        self.L, info = lapack.dpotrf(C, lower=True)
+    def __init__(self, C: np.ndarray, overwrite: bool = False) -> None:
+        self.L, info = lapack.dpotrf(C, lower=True, overwrite_a=overwrite)
         self.logdet = 2.0 * np.log(self.L.diagonal()).sum() if info == 0 else np.nan
         if not np.isfinite(self.logdet):
             raise np.linalg.LinAlgError("The covariance is not positive definite at these parameter values.")
@@ -35,6 +44,13 @@ class Cholesky:
     def whiten_rows(self, b: np.ndarray) -> np.ndarray:
         """Return ``L⁻¹ b`` for a C-ordered matrix `b`, which it overwrites."""
         return blas.dtrsm(1.0, self.L, b.T, side=1, lower=True, trans_a=True, overwrite_b=True).T
+
+    def inverse_blocks(self, members: np.ndarray) -> np.ndarray:
+        """Return the block of ``C⁻¹`` for each row of `members`. These need only ``L⁻¹``."""
+        [rows] = NumbaRoutine(_inverse_factor)(self.L.T)
+        if members.shape[1] == 1:
+            return np.einsum("ij,ij->i", rows, rows)[members, None]
+        return rows[members] @ rows[members].mT
 
     def inverse(self) -> np.ndarray:
         """Return ``C⁻¹``."""

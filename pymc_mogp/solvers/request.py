@@ -63,11 +63,15 @@ class Request(ABC):
         """Return a slightly cheaper approximation, if there is one."""
         return None
 
+    def cost(self, solver: Solver) -> float:
+        """Return the seconds that count against `solver` for one gradient."""
+        return solver.cost()
+
     def resolve(self, structure: GPStructure, observations: Observations, latent: bool = False) -> Solver:
         """Return the candidate that is cheapest for the log density, or for `Solver.latent`, with the reason."""
         solvers = self.candidates(structure, observations)
         obstacles = {solver: solver.obstacle() for solver in solvers}
-        costs = {s: s.latent_cost() if latent else s.cost() for s in solvers if obstacles[s] is None}
+        costs = {s: s.latent_cost() if latent else self.cost(s) for s in solvers if obstacles[s] is None}
         if not costs:
             raise refusal(solvers[0].name, obstacles[solvers[0]])
         sizes = {solver: solver.latent_memory() if latent else solver.memory() for solver in costs}

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from pymc_mogp.data.table import Table
-from pymc_mogp.models.optimise import Point
+from pymc_mogp.inference.objective import Point
 from pymc_mogp.solvers.lowrank.hilbert import Hilbert
 from pymc_mogp.solvers.lowrank.inducing import FEWEST_INDUCING, Inducing
 from pymc_mogp.solvers.request import Request

@@ -13,12 +13,15 @@ from pymc_mogp.workflow.spec import FitSpec
 
 _SEARCH = 0.06  # seconds a gradient while kernels are compared
 _SEARCH_VALUES = 50_000
+_SMALL = 500  # values, on which every model is within every budget
 _PAIR = 0.1, 10.0  # a second scale may take this many seconds a gradient, or this many times as long as one
 _PAIR_OUTPUTS = 20  # beyond which a second B has too many entries to weigh
 
 
 def cost(table: Table, spec: FitSpec, solver: Request = AUTO) -> float:
-    """Return the seconds of one gradient, or infinity if the memory would not do."""
+    """Return the seconds of one gradient, or infinity if the memory would not do. A small table counts as free."""
+    if solver == AUTO and len(table.rows) <= _SMALL:
+        return 0.0
     try:
         return replace(spec, solver=solver).build(table)._solver.cost()
     except TooLargeError:

@@ -8,23 +8,23 @@ from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
+import pytensor
 from rich import progress
 from threadpoolctl import threadpool_limits
 
 from pymc_mogp.data.dask import is_dask, read_partitions
 from pymc_mogp.data.labels import as_pandas
 from pymc_mogp.data.table import Roles, Table
-from pymc_mogp.models.optimise import as_trace
+from pymc_mogp.inference.nuts import read_options
 from pymc_mogp.solvers.choice import AUTO, read_request
 from pymc_mogp.solvers.lowrank.hilbert import Hilbert
 from pymc_mogp.solvers.request import ApproximationWarning, Request
 from pymc_mogp.workflow import budget, report
 from pymc_mogp.workflow.approximate import needs_approximation, optimise_approximately
-from pymc_mogp.workflow.report import Diagnostics
 from pymc_mogp.workflow.result import FitResult
-from pymc_mogp.workflow.sampling import check_options, convergence, sample
-from pymc_mogp.workflow.search import MIDDLE, Candidate, KernelSearch, Report, optimise
-from pymc_mogp.workflow.spec import FitSpec, read_kernels
+from pymc_mogp.workflow.sampling import infer, nuts_only
+from pymc_mogp.workflow.search import BRIEF, MIDDLE, Candidate, KernelSearch, Report, highest_order, optimise
+from pymc_mogp.workflow.spec import FitSpec, Method, read_kernels
 from pymc_mogp.workflow.storage import SavedFit
 
 _POLISH = 1e-4  # of the log density
@@ -40,7 +40,7 @@ def fit(
     kernel: Any = "auto",
     period: Any = None,
     transform: str | None = None,
-    method: Literal["nuts", "map"] = "nuts",
+    method: Method | Literal["auto"] = "auto",
     solver: str | Request = "auto",
     progressbar: bool = True,
     **kwargs: Any,
@@ -65,14 +65,17 @@ def fit(
         Adds a seasonal term. For dates: ``"day"``, ``"week"``, ``"year"``, or anything for ``pd.Timedelta``.
     transform : {None, "log"}
         Model the logarithms. Predictions are in the original units either way.
-    method : {"nuts", "map"}
-        Sample the hyperparameters, starting from their optimum, or stop at the optimum.
+    method : {"auto", "nuts", "laplace", "map"}
+        How to get from the hyperparameters' optimum to their posterior. ``"laplace"`` draws around it and corrects by
+        importance sampling, and ``"map"`` stops there. ``"auto"`` is NUTS where the sizes of the problem say that it
+        takes about two minutes or less, and otherwise ``"laplace"``.
     solver : str or approximation
         As for `MultiOutputGP`. On data too large for every exact solver, ``"auto"`` takes an approximation,
         checks it, and says so in the result's ``repr``.
     progressbar : bool
     **kwargs
-        Passed to ``pm.sample``, such as `random_seed`, `draws` and `chains`.
+        As for ``pm.sample``. ``"laplace"`` takes `draws`, `random_seed` and `cores`; with any other, such as `chains`,
+        ``"auto"`` means NUTS.
 
     Returns
     -------
@@ -84,33 +87,33 @@ def fit(
     >>> frame = pd.DataFrame({"t": t, "a": np.sin(t / 3), "b": np.sin(t / 3) + np.cos(9 * t) / 5})
     >>> result = fit(frame, inputs="t", kernel="matern32", method="map", progressbar=False)
     """
-    if method not in ("nuts", "map"):
-        raise ValueError(f"`method` must be 'nuts' or 'map', not {method!r}.")
+    if method not in ("auto", "nuts", "laplace", "map"):
+        raise ValueError(f"`method` must be 'auto', 'nuts', 'laplace' or 'map', not {method!r}.")
     if transform not in (None, "log"):
         raise ValueError(f"`transform` must be None or 'log', not {transform!r}.")
     kernels, request = read_kernels(kernel), read_request(solver)
-    check_options(kwargs)
+    options = read_options(kwargs, "fit", {"var_names"})
+    if method == "laplace" and nuts_only(options):
+        raise TypeError(f"`{nuts_only(options)[0]}` is for NUTS, not for method='laplace'.")
+    method = "nuts" if method == "auto" and nuts_only(options) else method
     table = _read(frame, inputs, outputs, by, transform == "log", request)
     along_time = len(table.schema.axes) == 1 and request.exact  # a sample would hide the spacing
     spec = FitSpec.for_table(table if along_time else table.sample, period).with_kernels(kernels or ())
-    spec = replace(spec, solver=request, method=method, progressbar=bool(progressbar))
-    with _progress(progressbar) as step:
+    spec = replace(spec, solver=request, progressbar=bool(progressbar))
+    with _progress(progressbar) as step, pytensor.config.change_flags(traceback__limit=0):  # a tenth of the wait
         best = _optimum(table, spec, step)
     if best.logp == -np.inf:
         raise ValueError("The model has no finite density on these data. Rescale any values beyond 1e±100.")
-    gp, idata, diagnostics = best.gp, as_trace(best.gp.model, best.point), Diagnostics()
-    if method == "nuts":
-        idata = sample(gp, idata, len(best.spec.scales), progressbar, kwargs)
-        diagnostics = convergence(idata)
-        if not diagnostics.converged and not np.isnan(diagnostics.r_hat):
-            warnings.warn(f"NUTS has {diagnostics.verdict}.", stacklevel=2)
+    spec, gp, idata, diagnostics = infer(table, best, method, options)
+    if diagnostics.failed:
+        warnings.warn(f"The posterior has {diagnostics.verdict}.", stacklevel=2)
     if check := gp.check_approximation(idata):
         diagnostics = replace(diagnostics, approximation=f"{'check passed' if check.ok else 'check FAILED'}: {check}")
         if not check.ok:
             warnings.warn(check.message, ApproximationWarning, stacklevel=2)
     if gp.summary:
         table = replace(table, outside=(gp.summary,))
-    spec = replace(best.spec, priors=gp._priors, solver=gp._observed.request)
+    spec = replace(spec, priors=gp._priors, solver=gp._observed.request)
     return FitResult(SavedFit(spec, table, idata, diagnostics), gp)
 
 
@@ -141,13 +144,16 @@ def _optimum(table: Table, spec: FitSpec, step: Report) -> Candidate:
     part = budget.for_search(table if exact else table.sample, spec.with_kernels((MIDDLE,) * 2) if pairs else simplest)
     search = KernelSearch(part, spec, step)
     with threadpool_limits(1):  # at this size, more threads only wait for each other
-        found = search.fit(spec.kernels) if spec.kernels else search.best(pairs)
+        found = highest_order(search.fit(spec.kernels)) if spec.kernels else search.in_order(search.best(pairs))
     if not spec.kernels:
         among = f"{len(search.tried)} candidates of {'one or two scales' if pairs else 'one scale'}"
         where = "" if part.count == table.count else f", on {part.count:,} of the values"
         spec = replace(spec, scales=found.spec.scales, choice=f"chosen by evidence among {among}{where}")
     if unsized:
         return optimise_approximately(table, spec, found.point, step, len(table.schema.axes) > _HILBERT_COLUMNS)
+    spec = replace(spec, solver=BRIEF) if solver == AUTO else spec
+    if part is table and solver == AUTO:
+        return replace(found.again(found.point, _POLISH), spec=spec)
     return optimise(table, spec, found.point, step, _POLISH if part is table else 100 * _POLISH)
 
 

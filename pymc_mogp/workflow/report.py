@@ -7,6 +7,7 @@ import numpy as np
 import xarray as xr
 
 from pymc_mogp.cov.traits import TRAITS
+from pymc_mogp.inference.laplace import RELIABLE
 from pymc_mogp.solvers.base import Solver
 from pymc_mogp.workflow.spec import KERNELS, FitSpec
 
@@ -16,32 +17,40 @@ R_HAT, DIVERGENT = 1.01, 0.01
 
 @dataclass(frozen=True)
 class Diagnostics:
-    """What the checks of a fit found. Without NUTS the figures are NaN."""
+    """What the checks of a fit found. Those that do not apply to its method are NaN."""
 
     r_hat: float = np.nan
     """The largest."""
     ess: float = np.nan
-    """The smallest in the bulk."""
+    """The smallest in the bulk, or that of the importance weights."""
     divergent: float = np.nan
     """The share of the draws."""
     approximation: str | None = None
+    pareto_k: float = np.nan
 
     @property
     def converged(self) -> bool:
-        """Whether a NUTS run passes its checks."""
-        return self.r_hat <= R_HAT and self.divergent < DIVERGENT
+        """Whether the draws pass their checks."""
+        return self.pareto_k <= RELIABLE or (self.r_hat <= R_HAT and self.divergent < DIVERGENT)
+
+    @property
+    def failed(self) -> bool:
+        """Whether they are known not to."""
+        return self.pareto_k > RELIABLE or self.r_hat > R_HAT or self.divergent >= DIVERGENT
 
     @property
     def verdict(self) -> str:
-        """Whether it does, in words, and what to do if not."""
+        """Whether they do, in words, and what to do if not."""
+        if not np.isnan(self.pareto_k):
+            figures = f"Pareto k {self.pareto_k:.2f}, ESS {self.ess:,.0f}"
+            return f"converged ({figures})" if self.converged else f"NOT converged ({figures}). Try method='nuts'"
         figures = f"r_hat up to {self.r_hat:.3f}, ESS from {self.ess:,.0f}, {self.divergent:.1%} divergent"
         if self.converged:
             return f"converged ({figures})"
-        if np.isnan(self.r_hat):
+        if not self.failed:
             return f"convergence unknown: r_hat needs two chains of several draws ({self.divergent:.1%} divergent)"
-        if self.divergent >= DIVERGENT:
-            return f"NOT converged ({figures}). Try target_accept=0.95"
-        return f"NOT converged ({figures}). Try more `draws` and `tune`, or one named `kernel`"
+        remedy = "a higher `target_accept`" if self.divergent >= DIVERGENT else "more `draws` and `tune`"
+        return f"NOT converged ({figures}). Try {remedy}, or one named `kernel`"
 
 
 def term_names(spec: FitSpec) -> list[str]:
@@ -67,6 +76,9 @@ def describe(spec: FitSpec, count: int, solver: Solver, idata: xr.DataTree, diag
         lines.append(("approximate", diagnostics.approximation))
     if spec.method == "map":
         lines.append(("method", "MAP, which leaves out the uncertainty of the hyperparameters"))
+    elif spec.method == "laplace":
+        size = f"{posterior.sizes['draw']:,}"
+        lines.append(("method", f"Laplace with importance sampling, {size} draws: {diagnostics.verdict}"))
     else:
         size = f"{posterior.sizes['chain']} × {posterior.sizes['draw']}"
         lines.append(("method", f"NUTS, {size} draws: {diagnostics.verdict}"))

@@ -57,8 +57,17 @@ class FitResult:
 
     @property
     def converged(self) -> bool | None:
-        """Whether ``r_hat`` is at most 1.01 everywhere, with under 1% divergences. None with ``method="map"``."""
-        return self._diagnostics.converged if self._spec.method == "nuts" else None
+        """Whether the draws pass their checks. None if there is only the optimum.
+
+        For NUTS, ``r_hat`` is at most 1.01 everywhere, with under 1% divergences. For ``"laplace"``, Pareto's k is at
+        most 0.7.
+        """
+        return None if self.method == "map" else self._diagnostics.converged
+
+    @property
+    def method(self) -> str:
+        """``"nuts"``, ``"laplace"`` or ``"map"``: the one that was run."""
+        return self._spec.method
 
     @property
     def posterior(self) -> PosteriorView:
@@ -161,7 +170,7 @@ class FitResult:
         output, y = self._table.rows[:, -2:].T
         terms = trace["log_likelihood"]["y"] - (y if schema.log else 0.0)  # d log y / dy
         terms = terms.assign_coords(output=("y_obs", label_array(schema.labels)[output.astype(int)]))
-        if self._spec.method == "nuts":
+        if self.method != "map":
             trace["log_likelihood"] = terms.to_dataset(name="y")
             return azs.loo(trace, pointwise=True)
         each = terms.squeeze(["chain", "draw"], drop=True)
@@ -211,9 +220,8 @@ class FitResult:
             "var_names",
             [name for name in posterior if not str(name).endswith((*ORDER_BOUND, "_size", "_B", "_corr"))],
         )
-        if self._spec.method == "nuts":
-            return azs.summary(posterior, **kwargs)
-        return azs.summary(posterior, **{"kind": "stats"} | kwargs)[["mean"]].rename(columns={"mean": "optimum"})
+        table = azs.summary(posterior, **{"kind": "all" if self.method == "nuts" else "stats"} | kwargs)
+        return table[["mean"]].rename(columns={"mean": "optimum"}) if self.method == "map" else table
 
     def save(self, path: str | os.PathLike) -> None:
         """Write the fit, with its training data, to one netCDF file that `load` reads.
@@ -243,7 +251,7 @@ class FitResult:
         return SavedFit(self._spec, self._table, self.idata, self._diagnostics)
 
     def _shows(self, progressbar: bool | None) -> bool:
-        default = self._spec.method == "nuts" and self._spec.progressbar
+        default = self.method != "map" and self._spec.progressbar
         return default if progressbar is None else progressbar
 
 

@@ -8,9 +8,11 @@ from functools import cached_property, partial
 import numpy as np
 
 from pymc_mogp.data.table import Table
+from pymc_mogp.inference.objective import Objective, Point, named_logp
+from pymc_mogp.inference.peak import curvature, maximise
+from pymc_mogp.inference.trace import as_trace
 from pymc_mogp.models.coregion import LCM
-from pymc_mogp.models.optimise import Objective, Point, as_trace, maximise
-from pymc_mogp.solvers.choice import AUTO, Exact
+from pymc_mogp.solvers.choice import Quickest
 from pymc_mogp.workflow.spec import FitSpec
 
 ROUGH, MIDDLE, SMOOTH = "matern12", "matern32", "matern52"
@@ -20,7 +22,9 @@ _PAIRS = {
     SMOOTH: [(SMOOTH, ROUGH), (SMOOTH, SMOOTH)],
 }
 """The short and the long term to try, given the best single one. The first is the usual pair: a signal on a drift."""
-_SMALL = 450  # values, up to which one dense routine serves every candidate and spares compiling a filter for each
+BRIEF = Quickest(300)
+"""The solver for an optimiser. On a few hundred values that is the dense one, whose routine serves every model."""
+_FLATTEST = 0.1  # of the curvature: no prior is wider
 _LS, _SCALE, _NOISE = "ls_log__", "LCM_0_scale_log__", "y_noise_log__"
 
 type Report = Callable[[FitSpec], None]
@@ -37,12 +41,18 @@ class Candidate:
     point: Point
     logp: float
 
+    def again(self, start: Point, gain: float = 0.01) -> Candidate:
+        """Return the same model at the peak that lies uphill of `start`."""
+        peak, logp = maximise(self.objective, self.objective.vector(start), gain)
+        return replace(self, point=self.objective.point(peak), logp=logp)
+
     @cached_property
     def evidence(self) -> float:
         """The log evidence, by Laplace's approximation."""
         if self.logp == -np.inf:
             return self.logp
-        return self.logp + self.objective.log_volume(self.objective.vector(self.point))
+        values = np.linalg.eigvalsh(curvature(self.objective, self.objective.vector(self.point)))
+        return self.logp + float(np.log(2 * np.pi / np.maximum(values, _FLATTEST)).sum() / 2)
 
     @property
     def penalised_evidence(self) -> float:
@@ -86,13 +96,24 @@ def _split(single: Point, objective: Objective) -> Point:
 def optimise(table: Table, spec: FitSpec, start: Point | None, report: Report, gain: float = 0.01) -> Candidate:
     """Build the model and maximise from `start`, which may be the peak of the same model with one scale less."""
     gp = spec.build(table)
-    objective = Objective(gp.model, partial(report, spec))
+    objective = Objective(gp.model, named_logp(gp.model), partial(report, spec))
     if start is None:
         start = _fresh(objective, spec)
     elif len(start[_LS]) < len(objective.centre[_LS]):
         start = _split(start, objective)
-    peak, logp = maximise(objective, objective.vector(start), gain)
-    return Candidate(spec, gp, objective, objective.point(peak), logp)
+    return Candidate(spec, gp, objective, start, -np.inf).again(start, gain)
+
+
+def highest_order(best: Candidate) -> Candidate:
+    """Return the highest peak that swapping two terms' length scales leads to, along all inputs or along one."""
+    count, inputs = len(best.spec.scales), best.point[_LS].shape[1]
+    alone = [[j] for j in range(inputs)] if inputs > 1 else []
+    for pair, columns in itertools.product(itertools.combinations(range(count), 2), [range(inputs), *alone]):
+        ls = best.point[_LS].copy()
+        ls[np.ix_(pair, columns)] = ls[np.ix_(pair[::-1], columns)]
+        other = best.again(best.point | {_LS: ls})
+        best = other if other.logp > best.logp + 0.1 else best
+    return best
 
 
 class KernelSearch:
@@ -100,7 +121,7 @@ class KernelSearch:
 
     def __init__(self, table: Table, spec: FitSpec, report: Report) -> None:
         self.table, self.report = table, report
-        self.spec = replace(spec, solver=Exact("dense") if len(table.rows) <= _SMALL else AUTO)
+        self.spec = replace(spec, solver=BRIEF)
         self.tried: dict[tuple[str, ...], Candidate] = {}
 
     def fit(self, kernels: tuple[str, ...], start: Point | None = None) -> Candidate:
@@ -108,6 +129,13 @@ class KernelSearch:
         if kernels not in self.tried:
             self.tried[kernels] = optimise(self.table, self.spec.with_kernels(kernels), start, self.report)
         return self.tried[kernels]
+
+    def in_order(self, best: Candidate) -> Candidate:
+        """Return `best` at its highest peak. If the long term is then the first, the two kernels trade places."""
+        found = highest_order(best)
+        if len(best.spec.scales) == 1 or (found.point[_LS][0] < found.point[_LS][1]).any():
+            return found
+        return highest_order(self.fit(best.spec.kernels[::-1], self.fit((MIDDLE,)).point))
 
     def best(self, pairs: bool) -> Candidate:
         """Return the chosen candidate, of one scale or, if `pairs`, of two.

@@ -21,6 +21,9 @@ from pymc_mogp.models.coregion import LCM
 from pymc_mogp.models.priors import POOLED
 from pymc_mogp.solvers.choice import AUTO
 from pymc_mogp.solvers.request import Request
+from pymc_mogp.workflow.ordering import ordered_log_normal
+
+type Method = Literal["nuts", "laplace", "map"]
 
 KERNELS = {kind.__name__.lower(): kind for kind in (cov.Matern12, cov.Matern32, cov.Matern52, cov.ExpQuad)}
 _ALIASES = {"rbf": "expquad"}
@@ -100,12 +103,14 @@ class FitSpec:
     """Shortest first."""
     seasons: tuple[ComponentSpec, ...] = ()
     seasonal_axis: int = 0
+    order: tuple[tuple[int, ...], ...] = ()
+    """If the prior keeps the scales in order: for each input, their numbers from the shortest to the longest."""
     priors: DefaultPriors | None = None
     """Until the fit is final they follow whichever table it is tried on."""
     known_levels: bool = False
     """The means are the centres of `priors`."""
     solver: Request = AUTO
-    method: Literal["nuts", "map"] = "nuts"
+    method: Method = "nuts"
     progressbar: bool = False
     choice: str = "as requested"
     """How the kernels were chosen, in words."""
@@ -158,7 +163,10 @@ class FitSpec:
         mean, sd = self.log_ls_prior()
         coords = {"component": range(len(mean)), "input": [str(axis.name) for axis in axes]}
         with pm.Model(coords=coords, model=None):
-            ls = pm.LogNormal("ls", mean, sd, shape=mean.shape, dims=("component", "input"))
+            if self.order:
+                ls = ordered_log_normal("ls", mean, sd, np.transpose(self.order), tuple(coords))
+            else:
+                ls = pm.LogNormal("ls", mean, sd, shape=mean.shape, dims=tuple(coords))
             kernels = [KERNELS[part.kernel](len(axes), ls=ls[q]) for q, part in enumerate(self.components)]
             for k, season in enumerate(self.seasons):
                 kernels[len(self.scales) + k] *= self._harmonics(k, season)

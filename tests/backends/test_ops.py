@@ -6,7 +6,6 @@ import sys
 import jax
 import numpy as np
 import pymc as pm
-import pytensor
 import pytest
 from pymc.sampling.jax import get_jaxified_graph
 
@@ -99,20 +98,16 @@ def test_the_route_from_an_accelerator_gives_the_same(monkeypatch):
         assert_close(np.asarray(ours), expected)
 
 
-def test_value_and_gradient_are_one_call_and_second_derivatives_raise():
+def test_value_and_gradient_are_one_call():
     model, _ = BY_NAME["complete"].model("kronecker")
     nodes = likelihood(model, INTERPRETED, gradient=True).maker.fgraph.apply_nodes
     assert sum(type(node.op).__name__ == "LogDensityOp" for node in nodes) == 1
-    with pytest.raises(pytensor.gradient.NullTypeGradError):
-        model.d2logp()
 
 
-@pytest.mark.parametrize("latent", [False, True])
-def test_second_derivatives_raise_in_jax_too(latent):
+def test_second_derivatives_of_a_latent_function_raise_in_jax():
     problem = BY_NAME["complete"]
     with pm.Model() as model:
-        gp, (X, y, *_) = problem.gp("dense")[0], problem.data
-        pm.Normal("y", gp.prior("f", X), observed=y) if latent else gp.marginal_likelihood("y", X, y, 0.3)
+        pm.Normal("y", problem.gp("dense")[0].prior("f", problem.data[0]), observed=problem.data[1])
     gradient = get_jaxified_graph(model.value_vars, [model.dlogp()])
     with pytest.raises(NotImplementedError, match="first derivatives only"):
         jax.jacrev(lambda *values: gradient(*values)[0])(*model.initial_point().values())

@@ -17,7 +17,7 @@ from pathlib import Path
 HERE = Path(__file__).parent
 TABLES = HERE.parents[1] / "docs" / "tables"
 SUITES = sorted(path.stem.removeprefix("bench_") for path in HERE.glob("bench_*.py"))
-ALL_CORES = {"fit", "fit_nuts", "short", "scripts", "dask"}
+ALL_CORES = {"accelerator", "fit", "fit_converge", "fit_nuts", "posterior", "short", "scripts", "dask"}
 
 
 def markdown(rows):
@@ -37,8 +37,8 @@ def run_suite(name, data):
     for row in importlib.import_module(f"tests.benchmarks.bench_{name}").run(data):
         print(" | ".join(row.cells()), flush=True)
         rows.append(row)
-    TABLES.mkdir(exist_ok=True)
-    (TABLES / f"{name}.md").write_text("\n".join(markdown(rows)))
+    if rows:
+        (TABLES / f"{name}.md").write_text("\n".join(markdown(rows)))
 
 
 if __name__ == "__main__":

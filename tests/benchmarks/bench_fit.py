@@ -12,11 +12,18 @@ from scipy.signal import lfilter
 
 from pymc_mogp import fit, load
 from tests import tables
-from tests.benchmarks.harness import Figure, duration, median_time, once
+from tests.benchmarks.harness import Figure, duration, median_time
 from tests.benchmarks.public_tasks import tasks, timed
 
 QUIET = {"progressbar": False}
-SCRIPT = "from tests.tables import *; frame = series(seed={}); fit(frame, 'date', progressbar=False).predict(frame)"
+SCRIPT = """
+import time
+from tests.tables import *
+frame, start = series(seed={}), time.process_time()
+result = fit(frame, "date", method={!r}, progressbar=False)
+print(time.process_time() - start)
+result.predict(frame)
+"""
 
 
 def accuracy(data):
@@ -51,10 +58,20 @@ def waits(name, frame, **arguments):
 def first_runs():
     with tempfile.TemporaryDirectory() as cache:
         environment = os.environ | {"PYTENSOR_FLAGS": f"base_compiledir={cache}"}
-        for seed, name in enumerate(["empty compile cache", "next run, on other data"]):
-            command = [sys.executable, "-c", SCRIPT.format(seed)]
-            seconds = once(lambda command=command: subprocess.run(command, env=environment, check=True))
-            yield Figure(f"2 × 60 values, NUTS: a script from import to prediction, {name}", duration(seconds))
+
+        def script(seed, method):
+            printed, seconds, _ = timed(
+                subprocess.check_output, [sys.executable, "-c", SCRIPT.format(seed, method)], env=environment
+            )
+            return seconds, float(printed)
+
+        label = "2 × 60 values, NUTS: a script from import to prediction"
+        yield Figure(f"{label}, empty compile cache", duration(script(0, "auto")[0]))
+        (whole, nuts), (_, peak) = (np.median([script(k, m) for k in range(1, 6)], axis=0) for m in ("auto", "map"))
+        yield Figure(f"{label}, later runs on other data", duration(whole))
+        for name, seconds, most in [("NUTS", nuts, 3.0), ("MAP", peak, 0.7)]:
+            label = f"2 × 60 values, {name}: processor time of `fit` in such a run"
+            yield Figure(label, duration(seconds), f"{most} s", seconds <= most)
 
 
 def run(data):

@@ -47,12 +47,12 @@ def trace_time(call, idata):
     return once(lambda: call(idata))
 
 
-def looped(model, graphs):
+def looped(model, graphs, mode=None):
     """Stock PyMC has no call for this over a trace, so it gets the best way by hand: compile once, then loop."""
 
     def call(idata):
         draws = {name: values.to_numpy()[0] for name, values in idata.posterior.items()}
-        function = pytensor.function([model[name] for name in draws], graphs, on_unused_input="ignore")
+        function = pytensor.function([model[name] for name in draws], graphs, mode, on_unused_input="ignore")
         return [function(*values) for values in zip(*draws.values(), strict=True)]
 
     return call

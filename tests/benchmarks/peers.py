@@ -15,7 +15,7 @@ def _compiled(log_likelihood, start):
     return lambda: jax.block_until_ready(function(start))[0]
 
 
-class _Coregionalized(quasisep.Wrapper):
+class Coregionalized(quasisep.Wrapper):
     """``B ⊗ k`` as one quasiseparable kernel, which ran faster than a sum of rank-one terms."""
 
     B: jax.Array
@@ -56,7 +56,7 @@ def tinygp_series(work, rank_one=False):
         for name, (ls, W, kappa) in zip(work.kernels, parameters[1:], strict=True):
             kernel, B = kinds[name](ls), W @ W.T + jnp.diag(kappa)
             terms += (
-                [_RankOne(kernel, a) for a in jnp.linalg.cholesky(B).T] if rank_one else [_Coregionalized(kernel, B)]
+                [_RankOne(kernel, a) for a in jnp.linalg.cholesky(B).T] if rank_one else [Coregionalized(kernel, B)]
             )
         gp = tinygp.GaussianProcess(sum(terms), X, diag=parameters[0] ** 2, assume_sorted=True)
         return gp.log_probability(work.y)

@@ -234,7 +234,7 @@ def test_the_density_of_a_conditional_on_a_long_series_is_refused():
         gp = ICM(cov.Matern32(1, 1.0), 2, B=np.eye(2))
         gp.marginal_likelihood("y", np.arange(200_000), np.zeros((200_000, 2)), 0.1)
         gp.conditional("f", [0.5])
-    with pytest.raises(MemoryError, match=r"given 400,000.*after `pm.sample`"):
+    with pytest.raises(MemoryError, match=r"of 400,000.*after `pm.sample`"):
         model.logp()
 
 

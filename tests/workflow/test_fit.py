@@ -3,21 +3,18 @@
 import pickle
 
 import arviz as az
-import numba
 import numpy as np
 import pandas as pd
 import polars
-import proclimits
 import pyarrow
 import pymc as pm
 import pytest
 import xarray as xr
 from scipy import optimize, stats
-from threadpoolctl import threadpool_info, threadpool_limits
 
 from pymc_mogp import fit
 from pymc_mogp.backends.interpret import Interpreted
-from pymc_mogp.workflow import budget, sampling
+from pymc_mogp.workflow import budget
 from tests import tables
 from tests.reference import assert_close, stack
 from tests.tables import coupled, dense_gp, quick
@@ -319,47 +316,6 @@ def test_loo_has_a_term_for_each_value_and_can_be_compared(sampled, result):
         "right",
         "rough",
     ]
-
-
-def test_an_interrupted_run_keeps_its_draws(result, sampled, monkeypatch):
-    def interrupted(lengths):
-        posterior = sampled.idata["posterior"].to_dataset()
-        idata = sampled.idata.copy()
-        idata["posterior"] = posterior.where(posterior.draw < xr.DataArray(lengths, dims="chain"))
-        monkeypatch.setattr(pm, "sample", lambda **_: idata)
-        return sampling.sample(result.gp, result.idata, 1, False, {})
-
-    expected = sampled.idata["posterior"].to_dataset().isel(chain=[0, 2], draw=slice(700))
-    xr.testing.assert_equal(interrupted([1000, 20, 700, 0])["posterior"].to_dataset(), expected)
-    with pytest.raises(KeyboardInterrupt):
-        interrupted([0, 0, 0, 0])
-
-
-@pytest.mark.slow
-def test_a_short_run_warns_that_it_has_not_converged():
-    with pytest.warns(UserWarning, match="NOT converged"):
-        result = quick(FRAME, method="nuts", draws=10, tune=10, chains=2, random_seed=0)
-    assert result.converged is False and "NOT converged" in repr(result)
-
-
-@pytest.mark.parametrize(
-    ("options", "cores", "threads"),
-    [({}, 4, 2), ({"chains": None, "cores": None}, 4, 2), ({"chains": 16}, 8, 1), ({"cores": 2}, 2, 4)],
-)
-def test_chains_and_threads_share_the_cores(result, sampled, monkeypatch, options, cores, threads):
-    seen = {}
-
-    def sample(**arguments):
-        seen.update(arguments, threads={pool["num_threads"] for pool in threadpool_info()})
-        return sampled.idata.copy()
-
-    monkeypatch.setattr(numba.config, "NUMBA_DEFAULT_NUM_THREADS", 64)
-    monkeypatch.setattr(proclimits, "get_cpu_limit", lambda: 7.5)  # a container's quota on a large host
-    monkeypatch.setattr(pm, "sample", sample)
-    with threadpool_limits(8):
-        sampling.sample(result.gp, result.idata, 1, False, options)
-    assert (seen["cores"], seen["threads"]) == (cores, {threads})
-    assert seen["blas_cores"] is None  # or else, under spawn, PyMC replaces the limit
 
 
 def test_progress_is_shown_only_when_asked_for(capfd):

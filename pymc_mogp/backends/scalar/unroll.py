@@ -19,14 +19,13 @@ import pytensor.scalar as ps
 import pytensor.tensor as pt
 from pytensor.graph import Apply, Constant, Variable
 from pytensor.graph.traversal import general_toposort, toposort
-from pytensor.tensor import basic, subtensor
+from pytensor.tensor import basic
 from pytensor.tensor.blockwise import Blockwise
-from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
+from pytensor.tensor.elemwise import CAReduce, Elemwise
 from pytensor.tensor.math import Dot, Max, Min, Prod, Sum
-from pytensor.tensor.reshape import JoinDims, SplitDims
-from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
+from pytensor.tensor.shape import Shape, Shape_i
 
-from pymc_mogp.backends.interpret import Tensor
+from pymc_mogp.backends.interpret import MOVES, Tensor, perform
 
 type Value = Expression | float
 
@@ -104,15 +103,6 @@ def rule(op: ps.ScalarOp, dtypes: tuple[str, ...], position: int) -> tuple[list[
     return [*inputs, cotangent], gradient
 
 
-# Ops whose `perform` works on arrays of objects, and how many of their first inputs may be such arrays.
-_MOVES = dict.fromkeys([subtensor.IncSubtensor, subtensor.AdvancedIncSubtensor], 2) | dict.fromkeys(
-    [
-        *(DimShuffle, JoinDims, SplitDims, basic.Alloc, basic.ExtractDiag, basic.Split),
-        *(Reshape, Shape, Shape_i, SpecifyShape),
-        *(subtensor.Subtensor, subtensor.AdvancedSubtensor),
-    ],
-    1,
-)
 _REDUCTIONS = {Sum: ps.add, Prod: ps.mul, Max: ps.maximum, Min: ps.minimum}
 _LARGEST = 1000  # entries in one array
 
@@ -125,12 +115,6 @@ def _is_symbolic(array: Tensor) -> bool:
     return isinstance(array, np.ndarray) and array.dtype == object
 
 
-def _perform(node: Apply, inputs: Sequence[Tensor]) -> list[Tensor]:
-    storage: list[list] = [[None] for _ in node.outputs]
-    node.op.perform(node, inputs, storage)
-    return [cell[0] for cell in storage]
-
-
 def _reduce(op: CAReduce, array: np.ndarray) -> Tensor:
     combine = np.frompyfunc(functools.partial(apply, _REDUCTIONS[type(op)], ("float64",) * 2), 2, 1, identity=None)
     return combine.reduce(array, axis=op.axis) if array.size else array.sum(axis=op.axis) + (type(op) is Prod)
@@ -139,15 +123,15 @@ def _reduce(op: CAReduce, array: np.ndarray) -> Tensor:
 def _run(node: Apply, inputs: list[Tensor]) -> list[Tensor]:
     op = node.op
     if not any(map(_is_symbolic, inputs)):
-        return _perform(node, inputs)
-    count = _MOVES.get(type(op), len(inputs))
+        return perform(node, inputs)
+    count = MOVES.get(type(op), len(inputs))
     arrays = list(map(_objects, inputs[:count]))
     if max(array.size for array in arrays) > _LARGEST or any(map(_is_symbolic, inputs[count:])):
         raise NotImplementedError(op)
     if isinstance(op, Shape | Shape_i):
-        return _perform(node, arrays)
-    if type(op) in _MOVES:
-        results = _perform(node, [*arrays, *inputs[count:]])
+        return perform(node, arrays)
+    if type(op) in MOVES:
+        results = perform(node, [*arrays, *inputs[count:]])
     elif isinstance(op, Elemwise):
         function = functools.partial(apply, op.scalar_op, tuple(x.dtype for x in node.inputs))
         results = [np.frompyfunc(function, len(arrays), 1)(*arrays)]

@@ -10,7 +10,7 @@ from scipy.spatial import KDTree
 from pymc_mogp.cov.derivatives import Order
 from pymc_mogp.dynamics.learn.galerkin import Waves, along
 from pymc_mogp.dynamics.learn.runs import Domain, Run
-from pymc_mogp.models.optimise import maximise
+from pymc_mogp.inference.peak import maximise
 from pymc_mogp.solvers.lowrank.basis import combinations, row_products
 from pymc_mogp.solvers.lowrank.regression import SufficientStatistics, WeightPosterior, WeightPrior, log_evidence
 

@@ -14,9 +14,7 @@ import numpy as np
 import pymc as pm
 import pytensor
 from pymc.initial_point import make_initial_point_fn
-from pymc.logprob.utils import local_check_parameter_to_ninf_switch
-from pytensor.graph import graph_replace, rewrite_graph
-from pytensor.graph.rewriting.basic import in2out
+from pytensor.graph import graph_replace
 from pytensor.graph.traversal import applys_between
 
 from pymc_mogp.backends.evaluate import Hyperparameters
@@ -28,7 +26,8 @@ from pymc_mogp.dynamics.ode.density import SETTINGS, CoarseGridWarning
 from pymc_mogp.dynamics.ode.problem import ODESolution, SolverError
 from pymc_mogp.dynamics.ode.tape import BUDGET, LONGEST, POSITION, SLACK
 from pymc_mogp.dynamics.ode.trajectory import Trajectory, queries
-from pymc_mogp.models.optimise import Objective, maximise
+from pymc_mogp.inference.objective import Objective
+from pymc_mogp.inference.peak import maximise
 from pymc_mogp.models.trace import at_point
 
 Array = np.ndarray
@@ -44,6 +43,8 @@ class _Search(Objective):
     An ODE's parameters come in any units, and the data may fix some of them a million times better than others.
     """
 
+    tape = None  # it would hold the first settings for good
+
     def __init__(self, model: pm.Model, trajectories: list[Trajectory], start: Mapping[str, Any] | None) -> None:
         if model.discrete_value_vars or not model.free_RVs:
             raise ValueError("`find_start` needs a model with free variables, all of them continuous.")
@@ -55,10 +56,7 @@ class _Search(Objective):
         calls = {getattr(node.op, "routine", None): node for node in applys_between([], [logp])}
         for node, own in zip((calls[trajectory.routine] for trajectory in trajectories), self.settings, strict=True):
             loose[node.outputs[0]] = node.op(*node.inputs[:SETTINGS], own, *node.inputs[SETTINGS + 1 :])[0]
-        checks = in2out(local_check_parameter_to_ninf_switch)
-        super().__init__(
-            model, lambda: None, rewrite_graph(graph_replace(logp, loose), ("canonicalize", "stabilize"), checks)
-        )
+        super().__init__(model, graph_replace(logp, loose))
         initial = make_initial_point_fn(model=model, overrides=start, jitter_rvs=set(), return_transformed=True)
         self.x = self.vector(initial(0))
         transformed = [model.rvs_to_transforms[variable] is not None for variable in model.free_RVs]

@@ -10,7 +10,15 @@ from collections.abc import Callable
 
 import numpy as np
 
-from pymc_mogp.backends.lapack import factorise, finite, fortran, product, product_transposed, transposed_product
+from pymc_mogp.backends.lapack import (
+    factorise,
+    finite,
+    fortran,
+    invert_factor,
+    product,
+    product_transposed,
+    transposed_product,
+)
 from pymc_mogp.backends.routine import inner
 from pymc_mogp.solvers.factor import log_normal
 from pymc_mogp.solvers.linear import integrate
@@ -210,7 +218,8 @@ def _covariances(A: Array, p: int, whole: bool) -> Array:
     blocks = np.zeros((m, p, p))
     for k in range(len(A)):
         if whole:
-            fortran("dpotri", "L", size, A[k], size, info)
+            invert_factor(A[k])
+            fortran("dlauum", "L", size, A[k], size, info)
         else:
             _invert_factor(A[k])
         for j in range(m):

@@ -16,6 +16,7 @@ from pymc_mogp.cov.structure import Group, same
 from pymc_mogp.cov.traits import traits
 from pymc_mogp.data.points import Points, starts
 from pymc_mogp.solvers.base import Parameters, Solver
+from pymc_mogp.solvers.dense import Dense
 from pymc_mogp.solvers.factor import square_root
 from pymc_mogp.solvers.latent import Normals, at_points, mix
 from pymc_mogp.solvers.posterior import Posterior
@@ -26,6 +27,7 @@ from pymc_mogp.solvers.statespace.posterior import KalmanPosterior, RotatedPoste
 from pymc_mogp.solvers.statespace.transition import StateSpaceModel
 
 _DRAW_JITTER = 1e-12  # of the variance: a draw's recursion has no pivoting to fall back on
+_FEW = 250  # values, whose predictions do not repay compiling a smoother
 
 
 def _either(p: int, fast: NumbaRoutine, general: NumbaRoutine, *arrays: np.ndarray) -> tuple:
@@ -40,6 +42,9 @@ class StateSpace(Solver):
     """``O(N D²)`` time for a state of ``D`` numbers, and ``O(N)`` memory."""
 
     name = "statespace"
+    compilation = 8.0
+    degree = 0
+    """The lowest that an SDE block has."""
 
     def obstacle(self) -> str | None:
         groups, columns = self.structure.groups, len(self.structure.columns)
@@ -64,13 +69,13 @@ class StateSpace(Solver):
     @cached_property
     def signal(self) -> StateSpaceModel:
         """The SDE blocks of the kernels."""
-        return StateSpaceModel(self.structure.groups)
+        return StateSpaceModel(self.structure.groups, degree=self.degree)
 
     @cached_property
     def model(self) -> StateSpaceModel:
         """The SDE blocks of the kernels and of correlated noise."""
         noise_cov = self.structure.noise_cov
-        return self.signal if noise_cov is None else StateSpaceModel(self.structure.groups, noise_cov)
+        return self.signal if noise_cov is None else StateSpaceModel(self.structure.groups, noise_cov, self.degree)
 
     @cached_property
     def separable(self) -> bool:
@@ -199,3 +204,16 @@ class StateSpace(Solver):
         if group not in self._models:
             self._models[group] = StateSpaceModel([group])
         return self._models[group]
+
+
+class PaddedStateSpace(StateSpace):
+    """The same filter with slots of weight zero. Its routine serves Matérn 1/2, 3/2 and 5/2, with gaps or without."""
+
+    compilation = 0.3
+    degree = 2
+    separable = False
+
+    def condition(self, hyper: Hyperparameters, residual: np.ndarray, noise_per_value: np.ndarray) -> Posterior:
+        if len(self.points) > _FEW:
+            return super().condition(hyper, residual, noise_per_value)
+        return Dense(self.structure, self.observations).condition(hyper, residual, noise_per_value)

@@ -48,7 +48,7 @@ def _length(kernel: Kernel) -> Variable:
     return sum((ls**-2 for ls in more), first**-2) ** -0.5 if more else abs(first)
 
 
-def _sde_blocks(term: Term) -> list[tuple[SDEBlock, list[Tensor], Tensor, Tensor]]:
+def _sde_blocks(term: Term, lowest: int) -> list[tuple[SDEBlock, list[Tensor], Tensor, Tensor]]:
     """Return the SDE blocks of a product, each with its slots' weights, ``λ`` and ``ω``."""
     kernels = [(traits(f.kernel), _length(f.kernel)) for f in term.factors]
     decays = [(kind.degree, kind.rate / ls) for kind, ls in kernels if kind.degree is not None]
@@ -63,6 +63,7 @@ def _sde_blocks(term: Term) -> list[tuple[SDEBlock, list[Tensor], Tensor, Tensor
         polynomial = product
     weights = [c * factorial(k) for k, c in enumerate(polynomial)]
     if not waves:
+        weights += [0.0] * (lowest + 1 - len(weights))
         return [(SDEBlock(len(weights) - 1, False), weights, rate, 0.0)]
     # A product of cosines is the mean of the cosines of all signed sums.
     signs = itertools.product((1.0, -1.0), repeat=len(waves) - 1)
@@ -72,14 +73,14 @@ def _sde_blocks(term: Term) -> list[tuple[SDEBlock, list[Tensor], Tensor, Tensor
 
 
 class StateSpaceModel:
-    """The SDE blocks of `groups`, and of correlated noise."""
+    """The SDE blocks of `groups`, and of correlated noise. Those that do not oscillate have at least `degree`."""
 
-    def __init__(self, groups: Sequence[Group], noise_cov: Variable | None = None) -> None:
+    def __init__(self, groups: Sequence[Group], noise_cov: Variable | None = None, degree: int = 0) -> None:
         found = [
             (*sde_block, g, t.component)
             for g, group in enumerate(groups)
             for t in group.terms
-            for sde_block in _sde_blocks(t)
+            for sde_block in _sde_blocks(t, degree)
         ]
         found.sort(key=lambda entry: entry[0])  # so that more models share compiled code
         matrices = [group.B for group in groups]
