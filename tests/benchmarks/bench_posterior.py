@@ -20,7 +20,7 @@ CHAINS, DRAWS = 2, 1000
 SETS = {
     "spin rates": ("spin_rates_top5.csv", "x", "output_idx"),
     "Australian temperatures": ("victoria.csv.gz", "year", "output"),
-    "daily highs and lows": ("highs.csv.gz", "date", "output"),
+    "lynx and hare pelts": ("lynx_hare.csv", "year", "output"),
 }
 
 
@@ -28,7 +28,8 @@ def read(data, name):
     file, time, output = SETS[name]
     frame = pd.read_csv(Path(data) / file)
     frame = frame.query("fold == 0 and split == 'train'") if "fold" in frame else frame
-    x = pd.to_datetime(frame[time]).astype("int64") if time == "date" else frame[time]
+    frame = frame if "y" in frame else frame.melt(time, var_name=output, value_name="y")
+    x = frame[time]
     return Work.from_table(("Matern32",), (x - x.min()) / np.ptp(x), frame[output].to_numpy(), frame.y, 0.1)
 
 
