@@ -97,8 +97,14 @@ class Objective(Density):
 
     def __init__(self, model: pm.Model, logp: Variable, tick: Tick | None = None, mode: str | None = None) -> None:
         self.model = model
-        [self.centre] = self.initial({})
-        super().__init__({value: self.centre[value.name].shape for value in model.value_vars}, logp, tick, mode)
+        known = all(None not in value.type.shape for value in model.value_vars)
+        shapes = {value: value.type.shape if known else self.centre[value.name].shape for value in model.value_vars}
+        super().__init__(shapes, logp, tick, mode)
+
+    @cached_property
+    def centre(self) -> Point:
+        """The point amid the priors."""
+        return self.initial({})[0]
 
     def initial(self, initvals: Mapping, seeds: Iterable[int] = (0,)) -> list[Point]:
         """Return a point for each seed. `initvals` are as for ``pm.sample``; other variables lie amid their priors."""
@@ -118,8 +124,8 @@ class Objective(Density):
 
     def vector(self, point: Point) -> np.ndarray:
         """Flatten `point`."""
-        return np.concatenate([np.ravel(point[name]) for name in self.centre], dtype=float)
+        return np.concatenate([np.ravel(point[value.name]) for value in self.shapes], dtype=float)
 
     def point(self, x: np.ndarray) -> Point:
         """Undo `vector`."""
-        return dict(zip(self.centre, self.split(x), strict=True))
+        return {value.name: part for value, part in zip(self.shapes, self.split(x), strict=True)}

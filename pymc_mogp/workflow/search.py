@@ -99,7 +99,7 @@ def optimise(table: Table, spec: FitSpec, start: Point | None, report: Report, g
     objective = Objective(gp.model, named_logp(gp.model), partial(report, spec))
     if start is None:
         start = _fresh(objective, spec)
-    elif len(start[_LS]) < len(objective.centre[_LS]):
+    elif len(start[_LS]) < len(spec.components):
         start = _split(start, objective)
     return Candidate(spec, gp, objective, start, -np.inf).again(start, gain)
 

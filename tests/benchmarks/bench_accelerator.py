@@ -9,6 +9,7 @@ from tests.benchmarks.bench_matrix import looped
 from tests.benchmarks.harness import Race, median_time, once
 from tests.benchmarks.works import Work
 from tests.problems import trace
+from tests.reference import assert_close
 
 SIZES = (2000, 5000, 10_000, 20_000)
 DRAWS = 100
@@ -43,7 +44,7 @@ def run(data):
     for count in SIZES if has_accelerator() else ():
         work = Work.simulate(("Matern32",), count // 4, 4, d=2, shared=False)
         (ours, found), (theirs, expected) = measured(work.ours), measured(work.stock)
-        np.testing.assert_allclose(found, expected, rtol=1e-4)  # PyMC adds a jitter
+        assert_close(found, expected, 1e-5)  # PyMC adds a jitter
         yield Race(f"{count:,} values: gradient", ours, "`pm.gp.Marginal`", theirs, 2)
         if count <= 10_000:
             yield predictions(work)
