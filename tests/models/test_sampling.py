@@ -101,7 +101,7 @@ def test_find_map_with_unknown_levels_reaches_the_peak_of_the_dense_formula():
     with pm.Model():
         ICM(cov.Matern52(1, pm.Gamma("ell", 4, 2)), 2).marginal_likelihood("y", X, y)
         point = pm.find_MAP(progressbar=False, jitter=False, return_inferencedata=False)
-    best = minimize(lambda theta: -log_posterior(theta), [0.7, 0, 0, -3, -3, 0], method="Nelder-Mead", tol=1e-6).x
+    best = minimize(lambda theta: -log_posterior(theta), [0.7, 0, 0, -3, -3, 0], method="BFGS", jac="3-point").x
     np.testing.assert_allclose([point["ell"], point["ICM_corr"][0, 1]], [np.exp(best[0]), np.tanh(best[5])], rtol=0.01)
 
 

@@ -62,6 +62,7 @@ def test_too_many_values_are_approximated_and_checked():
 @pytest.mark.slow
 def test_many_inputs_take_inducing_points(monkeypatch):
     monkeypatch.setattr(approximate, "_EXACT", 0.0)
+    monkeypatch.setattr(budget, "_SMALL", 0)
     frame = FRAME.assign(u=FRAME.x.to_numpy()[::-1], v=FRAME.y.to_numpy()[::-1])
     result = quick(frame, **LONG | {"inputs": list("xyuv")}, kernel="matern52", solver="auto")
     assert "Inducing(" in repr(result) and "check passed" in repr(result)
