@@ -8,6 +8,7 @@ import pandas as pd
 import pytensor.tensor as pt
 from numpy.typing import ArrayLike
 from pytensor.graph import Variable
+from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor import TensorVariable
 
 from pymc_mogp.backends.evaluate import current_value, is_constant, is_data, is_frozen, shape_of
@@ -57,6 +58,11 @@ def refuse(bad: np.ndarray, values: np.ndarray, rule: str) -> None:
     if bad.any():
         where = tuple(np.argwhere(bad)[0])
         raise ValueError(f"{rule}, but row {where[0]} holds {values[where]:g}.")
+
+
+def asserted(values: Variable, holds: Variable, message: str) -> Variable:
+    """Return `values`, which raise unless `holds`. JAX drops assertions, so there they become NaN."""
+    return CheckAndRaise(ValueError, message)(values + pt.switch(holds, 0.0, np.nan), holds)
 
 
 def build_XY(

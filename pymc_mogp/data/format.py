@@ -9,7 +9,7 @@ from pytensor.graph import Variable
 
 from pymc_mogp.backends.derived import derive
 from pymc_mogp.backends.evaluate import is_data
-from pymc_mogp.data.arrays import as_data, is_narrow, refuse
+from pymc_mogp.data.arrays import as_data, asserted, is_narrow, refuse
 from pymc_mogp.data.labels import as_pandas, by_name, names_of
 
 
@@ -111,6 +111,10 @@ class InputFormat:
             [rows] = derive(lambda value: [self.rows(value, name)], [X])
         elif self.indexed:
             rows = X[:, np.argsort(self.order)]
+            valid = pt.eq(rows[:, -1, None], np.arange(self.outputs)).any(axis=1).all()
+            rows = asserted(
+                rows, valid, f"The output index in `{name}` must be a whole number from 0 to {self.outputs - 1}."
+            )
         else:
             output = pt.tile(np.arange(self.outputs, dtype=float), X.shape[0])
             rows = pt.concatenate([pt.repeat(X, self.outputs, axis=0), output[:, None]], axis=1)

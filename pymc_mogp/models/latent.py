@@ -10,7 +10,6 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pytensor.graph import Variable
-from pytensor.raise_op import CheckAndRaise
 
 from pymc_mogp.backends.derived import derive
 from pymc_mogp.backends.evaluate import current_value, is_constant, known_value
@@ -18,7 +17,7 @@ from pymc_mogp.cov.coregionalized import Coregionalized
 from pymc_mogp.cov.mean import Mean
 from pymc_mogp.cov.structure import GPStructure
 from pymc_mogp.cov.terms import Term, reads_index
-from pymc_mogp.data.arrays import as_data
+from pymc_mogp.data.arrays import as_data, asserted
 from pymc_mogp.data.format import output_of
 from pymc_mogp.data.labels import as_pandas, is_count
 from pymc_mogp.data.observations import Observations
@@ -49,12 +48,7 @@ def _normals(name: str, shape: tuple, X: Variable) -> Variable:
     [offset] = derive(partial(_offset, zlib.crc32(np.asarray(known_value(X)).tobytes())), [X])
     z = pm.Normal(name, offset, 1.0, shape=shape) - offset
     left = _STRIDE * pt.round(z.ravel()[0] / _STRIDE)
-    return _checked(z, pt.eq(left, 0.0) | pt.any(abs(z - left) > 10), STALE)
-
-
-def _checked(values: Variable, holds: Variable, message: str) -> Variable:
-    """Return `values`, which raise unless `holds`. JAX drops assertions, so there they become NaN."""
-    return CheckAndRaise(ValueError, message)(values + pt.switch(holds, 0.0, np.nan), holds)
+    return asserted(z, pt.eq(left, 0.0) | pt.any(abs(z - left) > 10), STALE)
 
 
 class LatentGP(MarginalGP):
@@ -120,7 +114,7 @@ def add_latent(
     if current_value(valid) is None:  # a sampler must be able to step back from such a B
         values += pt.switch(pt.eq(valid, 0.0), 0.0, np.nan)
     elif not is_constant(valid):
-        values = _checked(values, pt.eq(valid, 0.0), INVALID)
+        values = asserted(values, pt.eq(valid, 0.0), INVALID)
     model = pm.modelcontext(None)
     length = data.shape[0] if is_constant(data.X) else data.X.shape[0]
     if dims is None and form.wide and is_constant(data.X) and not is_count(data.labels):

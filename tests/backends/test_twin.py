@@ -150,6 +150,14 @@ def test_predictions_have_gradients_in_the_new_inputs(name, diag):
     assert_close(slope[:, : problem.d].ravel(), finite_differences(total, Xnew[:, : problem.d].ravel()), 1e-5)
 
 
+@pytest.mark.parametrize("index", [1.5, -1.0, 3.0])
+def test_a_symbolic_output_index_is_checked(index):
+    problem, where = BY_NAME["correlated ragged"], pt.matrix()
+    mean, _ = problem.model("auto")[1].predict(where, {"theta": problem.theta}, diag=True)
+    with pytest.raises(ValueError, match="output index in `Xnew` must be a whole number from 0 to 2"):
+        Interpreted([where], mean)(np.array([[0.5, index]]))
+
+
 def test_the_inputs_of_a_conditional_can_be_variables():
     problem = BY_NAME["complete"]
     (model, gp), seen = problem.model("auto"), np.array([[0.3, -0.2, 0.5]])[:, : problem.p]
