@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from pymc.gp import cov
 
+from pymc_mogp.cov.groups import SameGroup
 from pymc_mogp.cov.matern import Matern72, Matern92
 
 
@@ -19,11 +20,13 @@ class Traits(NamedTuple):
     periodic: bool = False
     wave: bool = False
     """It is a single cosine."""
+    nugget: bool = False
+    """It is zero at every lag but zero."""
 
     @property
     def markov(self) -> bool:
         """Whether a finite state carries it along one input. These formulas also take the distance, not its square."""
-        return self.degree is not None or self.wave
+        return self.degree is not None or self.wave or self.nugget
 
 
 TRAITS: dict[type, Traits] = {
@@ -35,6 +38,7 @@ TRAITS: dict[type, Traits] = {
     Matern92: Traits("Matérn 9/2", 4, 3.0),
     cov.ExpQuad: Traits("ExpQuad"),
     cov.Cosine: Traits("Cosine", periodic=True, wave=True),
+    SameGroup: Traits("SameGroup", nugget=True),
     cov.Periodic: Traits("Periodic", periodic=True),
     cov.WrappedPeriodic: Traits("WrappedPeriodic", periodic=True),
 }

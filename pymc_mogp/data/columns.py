@@ -1,12 +1,17 @@
 """One column of a table: finding it, and reading it as numbers, dates or labels."""
 
+import unicodedata
+import warnings
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 from pandas.api import types
+
+from pymc_mogp.data.labels import plain
 
 DAY = pd.Timedelta(days=1)
 INDEX = "index"
@@ -30,6 +35,20 @@ def sorted_labels(labels: Iterable[Label]) -> tuple[Label, ...]:
     return tuple(sorted(set(labels), key=lambda label: (isinstance(label, str), label)))
 
 
+def warn(message: str) -> None:
+    """Warn at the user's own line."""
+    warnings.warn(message, skip_file_prefixes=(str(Path(__file__).parents[1]),))
+
+
+def distinct_labels(labels: Iterable[Label], name: Label) -> tuple[Label, ...]:
+    """Return one label for each set in column `name` that reads the same, without spaces around it, in order."""
+    kept: dict[str, Label] = {}
+    for label in sorted_labels(unicodedata.normalize("NFC", x).strip() if isinstance(x, str) else x for x in labels):
+        if (other := kept.setdefault(plain(label), label)) != label:  # as with a superscript, they can be told apart
+            warn(f"Column {name!r} holds both {other!r} and {label!r}, which count as one label. If not, rename one.")
+    return tuple(kept.values())
+
+
 def column(frame: pd.DataFrame, name: Hashable) -> pd.Series:
     """Return the column or the index level called `name`."""
     levels = [INDEX if level is None else level for level in frame.index.names]
@@ -41,6 +60,11 @@ def column(frame: pd.DataFrame, name: Hashable) -> pd.Series:
             return pd.Series(take(places[0]).array, frame.index, name=name, copy=False)
     known = [as_label(known) for known in [*frame.columns, *frame.index.names] if known is not None]
     raise ValueError(f"The table has no column {name!r}. Its columns are {known}.")
+
+
+def has_column(frame: pd.DataFrame, name: Hashable) -> bool:
+    """Say whether `frame` has a column or an index level called `name`."""
+    return as_label(name) in [as_label(known) for known in [*frame.columns, *frame.index.names] if known is not None]
 
 
 def refuse_rows(bad: Any, values: pd.Series, rule: str) -> None:

@@ -14,7 +14,8 @@ from pymc_mogp.data.format import DeclaredColumns, InputFormat
 from pymc_mogp.data.labels import as_pandas, by_name, is_count, names_of
 from pymc_mogp.data.moments import Moments, Reduction, Summary
 from pymc_mogp.data.observations import Observations, by_label, read_observed
-from pymc_mogp.data.table import Roles, Schema, Table, sample_rows
+from pymc_mogp.data.schema import Roles, Schema
+from pymc_mogp.data.table import Table, sample_rows
 
 if TYPE_CHECKING:
     from dask.array import Array
@@ -87,16 +88,15 @@ def read_summarised(columns: DeclaredColumns, labels: tuple, X: Any, y: Any, yer
     return replace(read(sample), source=Partitions(arrays, moments, sample))
 
 
-def read_partitions(frame: Any, roles: Roles, log: bool, gather: bool) -> Table:
+def read_partitions(frame: Any, roles: Roles, transform: Any, yerr: Any, gather: bool) -> Table:
     """Read a Dask DataFrame. It stays in its partitions unless it is small and `gather` is set."""
     import dask
     import dask.array as da
 
-    named = {*roles.inputs, *roles.outputs, roles.by}
-    parts = frame[[name for name in frame.columns if as_label(name) in named]].to_delayed()
-    schema = Schema.merge(dask.compute(*(dask.delayed(Schema.survey)(part, roles, log) for part in parts)))
-    stacked = (dask.delayed(schema.stack)(part) for part in parts)
-    rows = da.concatenate([da.from_delayed(part, (np.nan, len(schema.axes) + 2), float) for part in stacked])
+    parts = frame[[name for name in frame.columns if as_label(name) in roles.columns]].to_delayed()
+    schema = Schema.merge(dask.compute(*(dask.delayed(Schema.survey)(part, roles) for part in parts)), transform, yerr)
+    stacked, none = (dask.delayed(schema.stack)(part) for part in parts), schema.stack(frame._meta)
+    rows = da.concatenate([da.from_delayed(part, (np.nan, none.shape[1]), float) for part in stacked])
 
     def sampled(rows: np.ndarray) -> tuple[int, np.ndarray]:
         return len(rows), sample_rows(rows, len(schema.labels))
@@ -107,7 +107,8 @@ def read_partitions(frame: Any, roles: Roles, log: bool, gather: bool) -> Table:
     count, sample = _fold(sampled, merge, [rows])
     if gather and count <= IN_MEMORY:
         return Table.sorted(schema, rows.compute())
-    return Table(schema, Table.sorted(schema, sample).rows, (rows[:, :-1], rows[:, -1]), count)
+    X = rows.map_blocks(schema.stacked, chunks=(rows.chunks[0], schema.stacked(none).shape[1:]), dtype=float)
+    return Table(schema, Table.sorted(schema, sample).rows, schema.arguments(rows, X), count)
 
 
 def _like(original: Any, rows: np.ndarray) -> Any:

@@ -4,9 +4,12 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+from scipy import sparse
 from scipy.spatial import KDTree
 
 from pymc_mogp.data.points import Points
+
+_OVERLAP = 5  # the fewest shared inputs at which two spreads are compared
 
 
 @dataclass(frozen=True)
@@ -23,13 +26,12 @@ class DefaultPriors:
     noise_sd: float = 1.0
     noise_floor: float = 1e-5
     """Without it, data that are free of noise have no finite optimum."""
-    departure: float = 0.15
-    tails: float = 1.2
-    """A pooled ``B`` departs from the first by ``departure · sinh(tails · u)``, for standard normal ``u``."""
     count: tuple[int, ...] | None = None
     """Each output's number of values. None for a function that is not observed directly."""
     products: tuple[tuple[float, ...], ...] | None = None
     """The standardised outputs' mean products, which orient a prior of low rank."""
+    unit: tuple[float, ...] | None = None
+    """Spreads whose ratios are those at the inputs that two outputs share. Pooled sizes are alike in these units."""
 
     @classmethod
     def standard(cls, labels: tuple) -> Self:
@@ -70,6 +72,19 @@ class DefaultPriors:
             table[:, j] = standard[own][KDTree(inputs[points.position[own]]).query(anchors)[1]]
         return tuple(map(tuple, table.T @ table / len(table)))
 
+    def comparable(self, points: Points, values: np.ndarray) -> tuple[float, ...]:
+        """Return `unit`. A short record has seen little of a slow swing, so its own spread understates it."""
+        standard = (values - np.take(self.level, points.output)) / np.take(self.spread, points.output)
+        p, cells = len(self.labels), (points.site, points.output)
+        seen, first, second = (sparse.csr_array((standard**k, cells), (points.site[-1] + 1, p)) for k in range(3))
+        count, total, squares = ((part.T @ seen).toarray() for part in (seen, first, second))
+        variance = squares / np.maximum(count, 1) - (total / np.maximum(count, 1)) ** 2
+        weights = count * ((count >= _OVERLAP) & (np.minimum(variance, variance.T) > 1e-12))
+        logs = np.log(np.maximum(variance, 1e-12)) / 2
+        # Least squares for the log ratios of all pairs, with one more equation that ties each unit to its spread.
+        shifts = np.linalg.solve(np.diag(1 + weights.sum(axis=1)) - weights, (weights * (logs - logs.T)).sum(axis=1))
+        return tuple((self.spread * np.exp(shifts)).tolist())
+
     def of_outputs(self, chosen: np.ndarray) -> Self:
         """Return the priors of the outputs numbered in `chosen`."""
 
@@ -78,4 +93,6 @@ class DefaultPriors:
 
         own = replace(self, labels=pick(self.labels), level=pick(self.level), spread=pick(self.spread))
         products = self.products and tuple(map(pick, pick(self.products)))
-        return replace(own, count=self.count and pick(self.count), products=products)
+        return replace(
+            own, count=self.count and pick(self.count), products=products, unit=self.unit and pick(self.unit)
+        )

@@ -18,7 +18,7 @@ from pymc_mogp.data.labels import labels_for, places
 from pymc_mogp.models.coords import in_order
 from pymc_mogp.models.coupling import Coupling, Given, Share
 from pymc_mogp.models.gp import MultiOutputGP
-from pymc_mogp.models.priors import POOLED
+from pymc_mogp.models.priors import Pooling
 from pymc_mogp.solvers.request import Request
 
 _AXES = {"B": 2, "W": 2, "kappa": 1, "rank": 0}
@@ -35,7 +35,7 @@ def _depth(value: Any) -> int:
     """Count axes. None and a `Coregion` stand for a whole entry, however many axes that has."""
     if isinstance(value, list | tuple):
         return 1 + max(map(_depth, value), default=0)
-    return 2 if value is None or value is POOLED or isinstance(value, pm.gp.cov.Coregion) else np.ndim(value)
+    return 2 if value is None or isinstance(value, Pooling | pm.gp.cov.Coregion) else np.ndim(value)
 
 
 def _is_listed(name: str, value: Any) -> bool:

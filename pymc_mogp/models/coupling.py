@@ -16,7 +16,7 @@ from pymc_mogp.cov.matrices import checked_covariance
 from pymc_mogp.data.arrays import as_float, per_output
 from pymc_mogp.data.scales import DefaultPriors
 from pymc_mogp.models.coords import add_coord, output_dims
-from pymc_mogp.models.priors import POOLED, full_rank, half_normal, loadings, pooled
+from pymc_mogp.models.priors import Pooling, full_rank, half_normal, loadings, pooled
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,16 +27,15 @@ class Given:
     W: Variable | None
     kappa: Variable | None
     rank: int | None
-    pooled: bool = False
-    """It is shrunk towards a multiple of the model's first ``B``."""
+    pooling: Pooling | None = None
 
     @classmethod
     def read(cls, B: Any, W: Any, kappa: Any, rank: Any, p: int) -> Given:
         """Check the arguments for `p` outputs."""
         if rank is not None and not (isinstance(rank, Integral) and 1 <= int(rank) <= p):
             raise ValueError(f"`rank` must be None or a whole number from 1 to {p}, not {rank!r}.")
-        if B is POOLED:
-            return cls(None, None, None, None, True)
+        if isinstance(B, Pooling):
+            return cls(None, None, None, None, B)
         if B is not None:
             if W is not None or kappa is not None:
                 raise ValueError("Give either `B`, or `W` and `kappa`, not both.")
@@ -63,13 +62,13 @@ class Given:
         """Whether the library makes a ``B`` that varies, and so records it."""
         return self.B is None and not (self.complete and is_constant(self.W) and is_constant(self.kappa))
 
-    def matrix(self, name: str, priors: DefaultPriors, dim: str, first: str = "") -> Variable:
-        """Return ``B``, adding any missing prior to the present model. `first` is the `name` of the model's first."""
+    def matrix(self, name: str, priors: DefaultPriors, dim: str) -> Variable:
+        """Return ``B``, adding any missing prior to the present model."""
         if self.B is not None:
             return self.B
         W, kappa, p = self.W, self.kappa, len(priors.labels)
-        if self.pooled and p > 1:
-            B = pooled(name, priors, dim, first)
+        if self.pooling:
+            B = pooled(name, priors, dim, self.pooling)
         elif W is None and kappa is None and self.rank is None:
             B = full_rank(name, priors, dim)
         else:
@@ -90,6 +89,7 @@ class Coupling:
         self.complete = all(part.complete for part in given)
         self.has_loadings = any(g.B is None and g.W is None and (g.rank or g.kappa is not None) for g in given)
         """Whether the library supplies a `W`."""
+        self.is_pooled = any(part.pooling for part in given)
         self.model: pm.Model = pm.Model.get_context(error_if_none=False)
         if self.model is None and not self.complete:
             raise TypeError("The library adds priors for `B`, so create the GP inside a `with pm.Model():` block.")
@@ -130,7 +130,7 @@ class Coupling:
         own = priors.of_outputs(self.chosen)
         dims: tuple[str, ...] = output_dims(model, own.labels, name)
         prefixes = [f"{name}_{q}" if self.stacked else name for q in range(len(self.given))]
-        matrices = [g.matrix(prefix, own, dims[0], prefixes[0]) for g, prefix in zip(self.given, prefixes, strict=True)]
+        matrices = [g.matrix(prefix, own, dims[0]) for g, prefix in zip(self.given, prefixes, strict=True)]
         B = pt.stack(matrices) if self.stacked else matrices[0]
         if self.stacked:
             dims = (add_coord(model, "component", tuple(range(len(matrices))), name), *dims)

@@ -42,7 +42,7 @@ from pymc_mogp.models.latent import LatentGP, add_latent, read_latent
 from pymc_mogp.models.likelihood import LeaveOut, MarginalLikelihood
 from pymc_mogp.models.marginal import INVALID, MarginalConditional, MarginalGP
 from pymc_mogp.models.mixture import levels, summarise
-from pymc_mogp.models.noise import check_jitter, default_noise, noise_or_sigma, read_noise
+from pymc_mogp.models.noise import PooledNoise, check_jitter, noise_or_sigma, read_noise
 from pymc_mogp.models.predict import Conditional, ConditionalDistribution, summarise_over_draws
 from pymc_mogp.models.priors import default_priors
 from pymc_mogp.models.rv import register
@@ -468,6 +468,7 @@ class MultiOutputGP(GaussianProcess):
             arrays or frames, or `X` may be an earlier model's `summary`; the result is then a potential.
         noise, sigma : optional
             A standard deviation, one for each output, or a `pm.gp` covariance. `sigma` is another name for it.
+            New values get fresh noise, except that they share any term with a `cov.SameGroup` factor with the data.
         noise_cov : tensor_like, (p, p), optional
             The covariance of the noise among outputs that are seen at the same input.
         yerr : array_like, optional
@@ -490,15 +491,17 @@ class MultiOutputGP(GaussianProcess):
             data = self._read(self._kernel.columns, self._labels_in(model, y), X, y, yerr)
             data, dims = with_dims(name, data, model, kwargs)
             mean = Mean(self._means, data.form)
-            priors = self._priors or default_priors(data, mean, any(c.has_loadings for c in self._couplings))
+            if noise is None and noise_cov is None and data.yerr is None:
+                noise = PooledNoise(None, None)
+            ours = isinstance(noise, PooledNoise)
+            pooled = any(c.is_pooled for c in self._couplings) or (ours and noise.pooling is not None)
+            priors = self._priors or default_priors(data, mean, any(c.has_loadings for c in self._couplings), pooled)
             reader = KernelReader(data.form, priors)
-            stated = read_noise(noise, noise_cov, data.order, reader)
             terms = reader.components(self._kernel.components)
+            stated = noise.add(name, priors, reader) if ours else read_noise(noise, noise_cov, data.order, reader)
             if not self._means:
                 mean = Mean([pt.constant(np.array(priors.level))], data.form)
                 terms.append(unknown_levels(priors))
-            if noise is None and noise_cov is None and data.yerr is None:
-                stated = default_noise(name, priors)
             likelihood = MarginalGP(data, mean, terms, stated, jitter, self._request)
             solver = likelihood.solver()
             if data.source:

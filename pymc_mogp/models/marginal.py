@@ -20,7 +20,7 @@ from pymc_mogp.cov.terms import Term
 from pymc_mogp.data.observations import Observations
 from pymc_mogp.data.points import Points, arrange
 from pymc_mogp.models.likelihood import MarginalLikelihood
-from pymc_mogp.models.noise import Noise
+from pymc_mogp.models.noise import NUGGET, Noise
 from pymc_mogp.models.predict import Conditional
 from pymc_mogp.models.trace import Draws
 from pymc_mogp.solvers.base import Solver, add_noise, draw_noise
@@ -162,7 +162,7 @@ class MarginalGP(MarginalLikelihood):
 class MarginalConditional(Conditional):
     """The whole function with its mean, or one `component` without it.
 
-    White terms, and the noise if `pred_noise`, are independent of the data. They make up `fresh`.
+    White terms, and the noise but for a nugget if `pred_noise`, are independent of the data. They make up `fresh`.
     """
 
     def __init__(self, likelihood: MarginalGP, pred_noise: bool, component: int | None) -> None:
@@ -170,9 +170,10 @@ class MarginalConditional(Conditional):
         self.whole = component is None
         self.graphs = [*likelihood.graphs, likelihood.observations.y]
         self.terms = [term for term in likelihood.terms if component in (None, term.component)]
-        self.components = frozenset(term.component for term in self.terms)
         noise = likelihood.noise if pred_noise else Noise()
-        fresh = [*(term for term in self.terms if term.white), *noise.terms]
+        self.terms += [term for term in noise.terms if self.whole and term.component == NUGGET]
+        self.components = frozenset(term.component for term in self.terms)
+        fresh = [*(term for term in self.terms if term.white), *(t for t in noise.terms if t not in self.terms)]
         origin = likelihood.structure.linear.origin
         self.fresh = GPStructure(fresh, self.form.outputs, origin, noise.variances, noise.covariance)
         self.noisy = pred_noise or bool(fresh)

@@ -3,6 +3,8 @@
 import numpy as np
 from scipy.special import ndtr, ndtri
 
+from pymc_mogp.data.transforms import TRANSFORMS
+
 SUMMARIES = ("mean", "median", "sd", "lower", "upper")
 
 type Summaries = dict[str, np.ndarray]
@@ -16,14 +18,13 @@ def levels(prob: float) -> dict[str, float]:
 
 
 def summarise(
-    means: np.ndarray, variances: np.ndarray, prob: float, median: bool = False, log: bool = False
+    means: np.ndarray, variances: np.ndarray, prob: float, median: bool = False, transform: str | None = None
 ) -> Summaries:
-    """Return the mean, any `median`, the sd, and the interval of the mixture, or if `log` of its exponential."""
+    """Return the mean, any `median`, the sd, and the interval of the mixture, after undoing any `transform`."""
     found = {name: quantile(means, variances, level) for name, level in levels(prob).items() if median or level != 0.5}
-    if log:
-        found = {name: np.exp(values) for name, values in found.items()}
-        means = np.exp(means + variances / 2)
-        variances = np.expm1(variances) * means**2
+    back = TRANSFORMS[transform]
+    found = {name: back.inverse(values) for name, values in found.items()}
+    means, variances = back.moments(means, variances)
     found["mean"], found["sd"] = mean_and_sd(means, variances)
     return {name: found[name] for name in SUMMARIES if name in found}
 

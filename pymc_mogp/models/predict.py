@@ -17,10 +17,12 @@ from pymc_mogp.data.format import InputFormat
 from pymc_mogp.models.mixture import Summaries
 from pymc_mogp.models.rv import GPDistribution
 from pymc_mogp.models.trace import Draws
+from pymc_mogp.solvers.factor import draw_remainder
 from pymc_mogp.solvers.posterior import MeanAndSpread, Wanted
 
 _HELD = 2**24  # means, and as many variances, held at once over all draws: 270 MB
 _CELLS = 2**19  # cells in one chunk
+_ROOT, _LARGEST_ROOT = 150, 3000  # cells whose square root costs about one draw, and the most that get one
 _JITTER = 1e-6  # of the prior variance, in the density of a conditional that is sampled with NUTS
 
 
@@ -40,6 +42,14 @@ class Conditional(ABC):
     @abstractmethod
     def draw(self, hyper: Hyperparameters, X: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Return a joint draw."""
+
+    def draws(self, hyper: Hyperparameters, X: np.ndarray, rng: np.random.Generator, count: int) -> np.ndarray:
+        """Return `count` joint draws. They share one square root of the covariance, unless that is the larger job."""
+        cells = int(np.prod(self.form.shape(len(X))))
+        if cells > min(_ROOT * count**0.5, _LARGEST_ROOT):
+            return np.array([self.draw(hyper, X, rng) for _ in range(count)])
+        mean, covariance = self.moments(hyper, X, "covariance")
+        return mean + draw_remainder(covariance, covariance.diagonal(), rng, count)
 
     def review(self, draws: Draws | list[Hyperparameters], X: np.ndarray) -> None:  # noqa: B027
         """Raise or warn if an approximation is not good enough for `draws` and `X`."""

@@ -1,6 +1,6 @@
 """The priors that the library supplies for ``B``, in units of each output's spread."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pymc as pm
@@ -16,11 +16,35 @@ from pymc_mogp.data.observations import Observations
 from pymc_mogp.data.scales import DefaultPriors
 from pymc_mogp.models.coords import add_coord
 
-POOLED = object()
-"""In place of a ``B``: one of full rank that is shrunk towards a multiple of the model's first."""
-
 ORDER_BOUND = "_partial", "_shift", "_tilt"
 """How the names of those variables end whose meaning depends on the order of the outputs."""
+
+
+@dataclass(frozen=True)
+class Pooling:
+    """In place of a ``B``: one that is shrunk towards a multiple of the `full_rank` one called `first`.
+
+    It is a part that the outputs have in common, with the correlations of the first, plus a part of their own.
+    """
+
+    size: float
+    """The sd of its half-normal size, which is the root mean square of its scales in each output's unit."""
+    tilt: float
+    """How far the outputs' log scales depart from their centre. A departure is ``tilt · sinh(tails · u)``."""
+    follows: float = 1.0
+    """That centre is the first's scales to this power. With 0 it is the outputs' units."""
+    rigid: bool = False
+    """Only the own parts depart, so that one output moves another by a known multiple."""
+    shift: float = 0.0
+    """How far each partial correlation departs, on Fisher's scale."""
+    gain: float = 0.0
+    """The sd of the logarithm of one factor on them all."""
+    squarings: int = 0
+    """So often the correlation matrix is squared, which leaves its leading factors."""
+    common: tuple[float, float] | None = None
+    """The mean and the sd of the log odds of the common part. None makes it the whole."""
+    tails: float = 1.2
+    first: str = "LCM_0"
 
 
 def half_normal(name: str, sigma: np.ndarray, priors: DefaultPriors, dim: str) -> Variable:
@@ -61,27 +85,63 @@ def full_rank(name: str, priors: DefaultPriors, dim: str) -> Variable:
     return _from_partials(pm.Beta(f"{name}_partial", shape, shape, shape=len(shape)), scale, p)
 
 
-def _departures(name: str, count: int, priors: DefaultPriors) -> Variable:
-    """Return heavy-tailed numbers: half are within 0.14 of zero, and yet 3 costs under 5 nats.
+def _departures(name: str, count: int, width: float, tails: float) -> Variable:
+    """Return heavy-tailed numbers: half are within 0.9 `width` of zero, and yet 20 times it costs under 5 nats.
 
     They follow Johnson's SU distribution, so that the variables that the sampler sees are normal.
     """
-    return priors.departure * pt.sinh(priors.tails * pm.Normal(name, shape=count))
+    return width * pt.sinh(tails * pm.Normal(name, shape=count))
 
 
-def pooled(name: str, priors: DefaultPriors, dim: str, towards: str) -> Variable:
-    """Add a ``B`` for several outputs that is shrunk towards a multiple of the `full_rank` one called `towards`.
+def _correlation(name: str, p: int, pooling: Pooling) -> Variable:
+    """Return the correlations of the common part."""
+    partial = pm.modelcontext(None)[f"{pooling.first}_partial"]
+    if pooling.shift:
+        gain = pm.LogNormal(f"{name}_gain", 0.0, pooling.gain) if pooling.gain else 1.0
+        shift = _departures(f"{name}_shift", p * (p - 1) // 2, pooling.shift, pooling.tails)
+        partial = pt.sigmoid(gain * pm.math.logit(partial) + 2 * shift)
+    R = _from_partials(partial, pt.constant(np.ones(p)), p)
+    for _ in range(pooling.squarings):
+        R = pt.dot(R, R)
+        sd = pt.sqrt(R[np.diag_indices(p)])
+        R = R / sd / sd[:, None]
+    return R
 
-    Its partial correlations are shifted on Fisher's scale, and its scales are tilted on that of their logarithms.
-    """
-    model = pm.modelcontext(None)
-    p, spread = len(priors.labels), np.array(priors.spread)
-    size = pm.HalfNormal(f"{name}_size", priors.scale_sd)
-    tilt = _departures(f"{name}_tilt", p - 1, priors)
-    shift = _departures(f"{name}_shift", p * (p - 1) // 2, priors)
-    shares = model[f"{towards}_scale"] / spread * pt.exp(pt.dot(tilt, helmert(p)))
-    scale = pm.Deterministic(f"{name}_scale", size * spread * shares / pt.sqrt(pt.mean(shares**2)), dims=dim)
-    return _from_partials(pt.sigmoid(pm.math.logit(model[f"{towards}_partial"]) + 2 * shift), scale, p)
+
+def pooled_scales(name: str, priors: DefaultPriors, pooling: Pooling) -> tuple[Variable, Variable]:
+    """Add a size and a tilt. Return each output's scale without the tilt, and with it."""
+    p, unit = len(priors.labels), np.array(priors.unit or priors.spread)
+    size = pm.HalfNormal(f"{name}_size", pooling.size)
+    if p == 1:
+        return size * unit, size * unit
+    centre = pt.constant(np.ones(p))
+    if pooling.follows:
+        centre = (pm.modelcontext(None)[f"{pooling.first}_scale"] / unit) ** pooling.follows
+    tilted = centre * pt.exp(pt.dot(_departures(f"{name}_tilt", p - 1, pooling.tilt, pooling.tails), helmert(p)))
+    level, own = (size * unit * shares / pt.sqrt(pt.mean(shares**2)) for shares in (centre, tilted))
+    return level, own
+
+
+def pooled_parts(name: str, priors: DefaultPriors, pooling: Pooling) -> tuple[Variable, Variable]:
+    """Add the variables of a pooled ``B``. Return its common part, ``(p, p)``, and its own variances, ``(p,)``."""
+    p = len(priors.labels)
+    level, tilted = pooled_scales(name, priors, pooling)
+    if p == 1:
+        return tilted[:, None] ** 2, pt.constant(np.zeros(1))
+    scale = level if pooling.rigid else tilted
+    common = _correlation(name, p, pooling) * scale * scale[:, None]
+    if pooling.common is None:
+        return common, pt.constant(np.zeros(p))
+    odds = pm.Normal(f"{name}_common", *pooling.common)
+    return pt.sigmoid(odds) * common, pt.sigmoid(-odds) * tilted**2
+
+
+def pooled(name: str, priors: DefaultPriors, dim: str, pooling: Pooling) -> Variable:
+    """Add a pooled ``B``, and record its ``{name}_scale``."""
+    common, own = pooled_parts(name, priors, pooling)
+    B = common + np.eye(len(priors.labels)) * own
+    pm.Deterministic(f"{name}_scale", pt.sqrt(B[np.diag_indices(len(priors.labels))]), dims=dim)
+    return B
 
 
 class Bartlett(Transform):
@@ -132,7 +192,7 @@ def loadings(name: str, priors: DefaultPriors, rank: int, dim: str) -> Variable:
     return pm.Normal(f"{name}_W", 0.0, spread[:, None], shape=(len(spread), rank), dims=dims, transform=transform)
 
 
-def default_priors(data: Observations, mean: Mean, with_products: bool) -> DefaultPriors:
+def default_priors(data: Observations, mean: Mean, with_products: bool, with_unit: bool = False) -> DefaultPriors:
     """Return the numbers for `data`. Spreads are taken about `mean` if it is known, and else about the sample mean."""
     X, y, *_ = data.values
     points = data.points
@@ -141,10 +201,11 @@ def default_priors(data: Observations, mean: Mean, with_products: bool) -> Defau
     centred = known is None
     priors = DefaultPriors.measure(data.labels, points.output, values, centred)
     products = priors.mean_products(points, values, centred) if with_products else None
+    unit = np.divide(priors.comparable(points, values), priors.spread) if with_unit else None
     if data.source:  # the points are only a sample
         affine = np.zeros((len(data.labels), 1 + len(data.centre)))
         if not centred:
             affine = known_value(mean.coefficients(data.centre, data.moments.extent))
         level, variance = data.moments.residuals(affine[:, 0] - affine[:, 1:] @ data.centre, affine[:, 1:])
         priors = DefaultPriors.from_moments(data.labels, data.moments.count, level, variance, centred)
-    return replace(priors, products=products)
+    return replace(priors, products=products, unit=None if unit is None else tuple((unit * priors.spread).tolist()))

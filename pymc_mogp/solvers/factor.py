@@ -93,15 +93,16 @@ def square_root(C: np.ndarray, variances: np.ndarray | None = None) -> np.ndarra
     return NumbaRoutine(_square_root)(np.asarray(C, float), np.asarray(variances, float))[0].T
 
 
-def draw_remainder(C: np.ndarray, variances: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def draw_remainder(C: np.ndarray, variances: np.ndarray, rng: np.random.Generator, *count: int) -> np.ndarray:
     """Draw from each covariance in `C`, ``(…, n, n)``, which is what is left of one with the `variances`.
 
     Such a difference may be indefinite by more than rounding, which pivoting would magnify. Eigenvalues can be clipped.
+    A `count` of draws makes a first axis.
     """
     scale = np.sqrt(np.abs(variances)) + 1e-150
-    values, vectors = np.linalg.eigh(C / scale[..., None] / scale[..., None, :])
-    normals = np.sqrt(np.maximum(values, 0.0)) * rng.standard_normal(values.shape)
-    return scale * (vectors @ normals[..., None])[..., 0]
+    values, vectors = np.linalg.eigh(np.clip(C / scale[..., None] / scale[..., None, :], -1, 1))
+    normals = np.sqrt(np.maximum(values, 0.0)) * rng.standard_normal((*count, *values.shape))
+    return scale * np.einsum("...ij,...j->...i", vectors, normals, optimize=bool(count))
 
 
 @inner

@@ -1,6 +1,7 @@
 """What `fit` can afford, going by the solvers' estimates of a gradient's time, which do not depend on the machine."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -14,8 +15,18 @@ from pymc_mogp.workflow.spec import FitSpec
 _SEARCH = 0.06  # seconds a gradient while kernels are compared
 _SEARCH_VALUES = 50_000
 _SMALL = 500  # values, on which every model is within every budget
-_PAIR = 0.1, 10.0  # a second scale may take this many seconds a gradient, or this many times as long as one
-_PAIR_OUTPUTS = 20  # beyond which a second B has too many entries to weigh
+_COUPLED = 20  # outputs, beyond which no further B joins the first by itself
+
+
+class Limit(NamedTuple):
+    """A gradient with one more term may take so many `seconds`, or so many `times` as long as without."""
+
+    seconds: float
+    times: float
+
+
+SCALE, NUGGET = Limit(0.1, 10.0), Limit(0.05, 2.0)
+HARMONICS, ANY_SEASON = Limit(0.03, 1.0), Limit(1.0, 100.0)
 
 
 def cost(table: Table, spec: FitSpec, solver: Request = AUTO) -> float:
@@ -28,12 +39,20 @@ def cost(table: Table, spec: FitSpec, solver: Request = AUTO) -> float:
         return np.inf
 
 
-def affords_pair(table: Table, spec: FitSpec) -> bool:
-    """Say whether to try two scales. With two ``B``, some solvers slow down and the Kronecker one does not apply."""
-    if spec.solver == Exact("kronecker") or len(table.schema.labels) > _PAIR_OUTPUTS:
-        return False
-    one, two = (cost(table, spec.with_kernels(("matern32",) * count), spec.solver) for count in (1, 2))
-    return two <= max(_PAIR[0], _PAIR[1] * one)
+def may_couple(spec: FitSpec) -> bool:
+    """Say whether the solver that was asked for can take several ``B`` exactly."""
+    return spec.solver.exact and spec.solver != Exact("kronecker")
+
+
+def within(table: Table, plain: FitSpec, rich: FitSpec, limit: Limit) -> bool:
+    """Say whether `rich` keeps to `limit`, beside `plain`."""
+    seconds = cost(table, rich, rich.solver)
+    return seconds <= limit.seconds or seconds <= limit.times * cost(table, plain, plain.solver) < np.inf
+
+
+def affords(table: Table, plain: FitSpec, rich: FitSpec, limit: Limit) -> bool:
+    """Say whether to add a term with a ``B``. Some solvers then slow down, and the Kronecker one does not apply."""
+    return may_couple(rich) and len(table.schema.labels) <= _COUPLED and within(table, plain, rich, limit)
 
 
 def for_search(table: Table, spec: FitSpec) -> Table:

@@ -1,7 +1,7 @@
 """`fit`: from a table to a posterior in one call."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, Literal
@@ -14,17 +14,19 @@ from threadpoolctl import threadpool_limits
 
 from pymc_mogp.data.dask import is_dask, read_partitions
 from pymc_mogp.data.labels import as_pandas
-from pymc_mogp.data.table import Roles, Table
+from pymc_mogp.data.schema import Roles
+from pymc_mogp.data.table import Table
 from pymc_mogp.inference.nuts import read_options
 from pymc_mogp.solvers.choice import AUTO, read_request
 from pymc_mogp.solvers.lowrank.hilbert import Hilbert
 from pymc_mogp.solvers.request import ApproximationWarning, Request
 from pymc_mogp.workflow import budget, report
 from pymc_mogp.workflow.approximate import needs_approximation, optimise_approximately
+from pymc_mogp.workflow.defaults import default_spec
 from pymc_mogp.workflow.result import FitResult
 from pymc_mogp.workflow.sampling import infer, nuts_only
-from pymc_mogp.workflow.search import BRIEF, MIDDLE, Candidate, KernelSearch, Report, highest_order, optimise
-from pymc_mogp.workflow.spec import FitSpec, Method, read_kernels
+from pymc_mogp.workflow.search import BRIEF, Candidate, KernelSearch, Report, highest_order, optimise
+from pymc_mogp.workflow.spec import MIDDLE, FitSpec, Method, read_kernels
 from pymc_mogp.workflow.storage import SavedFit
 
 _POLISH = 1e-4  # of the log density
@@ -37,9 +39,12 @@ def fit(
     outputs: Any = None,
     by: Any = None,
     *,
+    covariates: Any = None,
+    yerr: Any = None,
     kernel: Any = "auto",
-    period: Any = None,
-    transform: str | None = None,
+    trend: bool | Literal["auto"] | None = "auto",
+    period: Any = "auto",
+    transform: str | Mapping[Any, str | None] | None = None,
     method: Method | Literal["auto"] = "auto",
     solver: str | Request = "auto",
     progressbar: bool = True,
@@ -58,13 +63,20 @@ def fit(
         One column for each output or, with `by`, the one column of values. By default, all other columns.
     by : label, optional
         The column of a long table that says which output a row belongs to.
+    covariates : label or list of labels, optional
+        Columns with a linear effect on each output. Text and categorical columns have an effect for each category.
+    yerr : label or dict, optional
+        The column of known standard errors, or one for each output that has them. They add to the fitted noise.
     kernel : str or list of str
         ``"auto"`` chooses the smoothness, and one scale or two, by evidence. Otherwise ``"matern12"``,
         ``"matern32"``, ``"matern52"`` or ``"expquad"``, or a list of them to add up, shortest scale first.
-    period : number, str, Timedelta or a list of them, optional
-        Adds a seasonal term. For dates: ``"day"``, ``"week"``, ``"year"``, or anything for ``pd.Timedelta``.
-    transform : {None, "log"}
-        Model the logarithms. Predictions are in the original units either way.
+    trend : {"auto", True, False}
+        A line that may bend. ``"auto"`` adds one along the only input, or the only dates, unless `kernel` is named.
+    period : "auto", None, number, str, Timedelta or a list of them
+        The seasons. ``"auto"`` looks for daily, weekly and yearly ones if the only input holds dates, unless `kernel`
+        is named. Otherwise give a number or, for dates, ``"day"``, ``"week"``, ``"year"`` or a ``pd.Timedelta``.
+    transform : {None, "log", "sqrt", "logit"} or a dict of them by output
+        The scale on which to model. Predictions are in the original units either way.
     method : {"auto", "nuts", "laplace", "map"}
         How to get from the hyperparameters' optimum to their posterior. ``"laplace"`` draws around it and corrects by
         importance sampling, and ``"map"`` stops there. ``"auto"`` is NUTS where the sizes of the problem say that it
@@ -89,19 +101,15 @@ def fit(
     """
     if method not in ("auto", "nuts", "laplace", "map"):
         raise ValueError(f"`method` must be 'auto', 'nuts', 'laplace' or 'map', not {method!r}.")
-    if transform not in (None, "log"):
-        raise ValueError(f"`transform` must be None or 'log', not {transform!r}.")
     kernels, request = read_kernels(kernel), read_request(solver)
     options = read_options(kwargs, "fit", {"var_names"})
     if method == "laplace" and nuts_only(options):
         raise TypeError(f"`{nuts_only(options)[0]}` is for NUTS, not for method='laplace'.")
     method = "nuts" if method == "auto" and nuts_only(options) else method
-    table = _read(frame, inputs, outputs, by, transform == "log", request)
-    along_time = len(table.schema.axes) == 1 and request.exact  # a sample would hide the spacing
-    spec = FitSpec.for_table(table if along_time else table.sample, period).with_kernels(kernels or ())
-    spec = replace(spec, solver=request, progressbar=bool(progressbar))
+    table = _read(frame, (inputs, outputs, by, covariates, yerr), transform, request)
+    spec = replace(default_spec(table, kernels, trend, period, request), progressbar=bool(progressbar))
     with _progress(progressbar) as step, pytensor.config.change_flags(traceback__limit=0):  # a tenth of the wait
-        best = _optimum(table, spec, step)
+        best = _optimum(table, spec, step, may_straighten=isinstance(trend, str))
     if best.logp == -np.inf:
         raise ValueError("The model has no finite density on these data. Rescale any values beyond 1e±100.")
     spec, gp, idata, diagnostics = infer(table, best, method, options)
@@ -117,10 +125,10 @@ def fit(
     return FitResult(SavedFit(spec, table, idata, diagnostics), gp)
 
 
-def _read(frame: Any, inputs: Any, outputs: Any, by: Any, log: bool, solver: Request) -> Table:
+def _read(frame: Any, columns: tuple, transform: Any, solver: Request) -> Table:
     if is_dask(frame) and hasattr(frame, "columns"):
-        roles = Roles.read(frame._meta, inputs, outputs, by)
-        table = read_partitions(frame, roles, log, gather=not solver.sums)
+        roles = Roles.read(frame._meta, *columns)
+        table = read_partitions(frame, roles, transform, columns[-1], gather=not solver.sums)
         summable = len(roles.inputs) <= _HILBERT_COLUMNS and (solver == AUTO or solver.sums)
         if table.outside and not summable:
             raise ValueError(
@@ -130,25 +138,28 @@ def _read(frame: Any, inputs: Any, outputs: Any, by: Any, log: bool, solver: Req
         return table
     if not isinstance(frame := as_pandas(frame), pd.DataFrame):
         raise TypeError(f"`frame` must be a pandas, Polars, Arrow or Dask DataFrame, not a {type(frame).__name__}.")
-    return Table.read(frame, Roles.read(frame, inputs, outputs, by), log)
+    return Table.read(frame, Roles.read(frame, *columns), transform, columns[-1])
 
 
-def _optimum(table: Table, spec: FitSpec, step: Report) -> Candidate:
+def _optimum(table: Table, spec: FitSpec, step: Report, may_straighten: bool) -> Candidate:
     """Choose the kernel with an exact solver, on a part of the table if need be. Then maximise on all of it."""
     solver, simplest = spec.solver, spec.with_kernels(spec.kernels or (MIDDLE,))
     if solver != AUTO:
         simplest.build(table if solver.exact else table.sample)  # refuse now if it does not apply
     unsized = solver == Hilbert() or (solver == AUTO and needs_approximation(table, simplest))
     exact = solver.exact and not unsized
-    pairs = exact and not spec.kernels and budget.affords_pair(table, spec)
-    part = budget.for_search(table if exact else table.sample, spec.with_kernels((MIDDLE,) * 2) if pairs else simplest)
-    search = KernelSearch(part, spec, step)
+    pair = spec.with_kernels((MIDDLE,) * 2)
+    pairs = exact and not spec.kernels and budget.affords(table, simplest, pair, budget.SCALE)
+    part = budget.for_search(table if exact else table.sample, pair if pairs else simplest)
+    search = KernelSearch(part, step)
     with threadpool_limits(1):  # at this size, more threads only wait for each other
-        found = highest_order(search.fit(spec.kernels)) if spec.kernels else search.in_order(search.best(pairs))
+        found = highest_order(search.fit(spec)) if spec.kernels else search.single(spec)
+        found = search.straightened(found) if spec.bend and may_straighten else found
+        found = search.paired(found) if pairs else found
     if not spec.kernels:
-        among = f"{len(search.tried)} candidates of {'one or two scales' if pairs else 'one scale'}"
+        among = f"{search.tried} candidates of {'one or two scales' if pairs else 'one scale'}"
         where = "" if part.count == table.count else f", on {part.count:,} of the values"
-        spec = replace(spec, scales=found.spec.scales, choice=f"chosen by evidence among {among}{where}")
+        spec = replace(found.spec, solver=solver, choice=f"chosen by evidence among {among}{where}")
     if unsized:
         return optimise_approximately(table, spec, found.point, step, len(table.schema.axes) > _HILBERT_COLUMNS)
     spec = replace(spec, solver=BRIEF) if solver == AUTO else spec

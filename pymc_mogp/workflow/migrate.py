@@ -16,12 +16,13 @@ def from_format_1(old: dict, rows: np.ndarray, summary: Summary | None) -> dict:
 
     def component(kernel: str, place: float) -> dict:
         mean, sd = low + place * (high - low), np.maximum((high - low) / 4, 1.0)
-        return {"kernel": kernel, "log_ls_mean": mean.tolist(), "log_ls_sd": sd.tolist(), "pooled": False}
+        return {"kernel": kernel, "log_ls_mean": mean.tolist(), "log_ls_sd": sd.tolist()}
 
     def season(period: float) -> dict:
         term = component("matern12", 0.5)
         term["log_ls_mean"][axis], term["log_ls_sd"][axis] = math.log(30 * period), 1.5
-        return term | {"period": period, "harmonics": int(np.clip(period / (2.2 * recipe["shortest"][axis]), 1, 4))}
+        count = int(np.clip(period / (2.2 * recipe["shortest"][axis]), 1, 4))
+        return term | {"period": period, "harmonics": list(range(1, count + 1))}
 
     if summary:
         moments = summary.moments
@@ -31,8 +32,9 @@ def from_format_1(old: dict, rows: np.ndarray, summary: Summary | None) -> dict:
         measured = DefaultPriors.measure(labels, rows[:, -2].astype(int), rows[:, -1], centred=True)
     priors = {"labels": labels, "level": measured.level, "spread": measured.spread}
     axes = [a | {"origin": [a["origin"], a["zone"]]} if "origin" in a else a for a in old["axes"]]
+    transforms = ["log" if old["log"] else None] * len(labels)
     spec = {
-        "schema": {"roles": old["roles"], "axes": axes, "labels": labels, "log": old["log"]},
+        "schema": {"roles": old["roles"], "axes": axes, "labels": labels, "transforms": transforms},
         "shortest": recipe["shortest"],
         "longest": recipe["longest"],
         "scales": [component(name, q / (len(recipe["kernels"]) + 1)) for q, name in enumerate(recipe["kernels"], 1)],

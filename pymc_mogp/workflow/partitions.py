@@ -9,7 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from pymc_mogp.data.columns import column
-from pymc_mogp.data.table import Schema
+from pymc_mogp.data.schema import Schema
 from pymc_mogp.models.mixture import SUMMARIES
 from pymc_mogp.workflow.view import coordinate_name
 

@@ -7,6 +7,7 @@ import numpy as np
 import xarray as xr
 
 from pymc_mogp.cov.traits import TRAITS
+from pymc_mogp.data.schema import Schema
 from pymc_mogp.inference.laplace import RELIABLE
 from pymc_mogp.solvers.base import Solver
 from pymc_mogp.workflow.spec import KERNELS, FitSpec
@@ -56,21 +57,48 @@ class Diagnostics:
 def term_names(spec: FitSpec) -> list[str]:
     """Name each component."""
     axis = spec.schema.axes[spec.seasonal_axis]
-    return [
+    names = [
         f"season of {axis.describe(part.period)}" if part.period else TRAITS[KERNELS[part.kernel]].name
         for part in spec.components
     ]
+    return names + ["trend"] * bool(spec.trend) + ["covariates"] * bool(spec.effects)
+
+
+def _transforms(schema: Schema) -> str:
+    words = {"log": "logarithms", "sqrt": "square roots", "logit": "logits"}
+    named = [(label, words[name]) for label, name in zip(schema.labels, schema.transforms, strict=True) if name]
+    if len(set(schema.transforms)) == 1:
+        return f" (modelled as {named[0][1]})" if named else ""
+    return f" ({', '.join(f'{label!r} as {scale}' for label, scale in named[:13])})"
+
+
+def _terms(spec: FitSpec, posterior: xr.DataTree) -> list[str]:
+    """Describe each component."""
+    axes, terms = spec.schema.axes, []
+    lengths = posterior["ls"].median(["chain", "draw"]).to_numpy()
+    for part, name, own in zip(spec.components, term_names(spec), lengths, strict=False):
+        along = ", ".join(f"{axis.describe(ls)} along {axis.name!r}" for axis, ls in zip(axes, own, strict=True))
+        waves = f" with {len(part.harmonics)} harmonic(s)" if part.period else ""
+        terms.append(f"{name}{waves}, length scale {along}")
+    if spec.trend:
+        shape = f"bending over {axes[0].describe(float(posterior['trend_ls'].median()))}" if spec.bend else "straight"
+        terms.append(f"trend along {', '.join(repr(axes[k].name) for k in spec.trend.columns)}, {shape}")
+    if spec.effects:
+        each = (
+            f"{c.name!r}{f' ({len(c.categories)} categories)' * bool(c.categories)}" for c in spec.schema.covariates
+        )
+        terms.append(f"covariates {', '.join(each)}")
+    return terms
 
 
 def describe(spec: FitSpec, count: int, solver: Solver, idata: xr.DataTree, diagnostics: Diagnostics) -> str:
     """Return the text of a result's ``repr``."""
     schema, posterior = spec.schema, idata["posterior"]
     shown = ", ".join(map(repr, schema.labels[:13])) + (", …" if len(schema.labels) > 13 else "")
-    lines = [("outputs", shown + (" (modelled as logarithms)" if schema.log else ""))]
-    lengths = posterior["ls"].median(["chain", "draw"]).to_numpy()
-    for q, name in enumerate(term_names(spec)):
-        along = ", ".join(f"{a.describe(ls)} along {a.name!r}" for a, ls in zip(schema.axes, lengths[q], strict=True))
-        lines.append((f"component {q}", f"{name}, length scale {along}"))
+    lines = [("outputs", shown + _transforms(schema))]
+    lines += [(f"component {q}", text) for q, text in enumerate(_terms(spec, posterior))]
+    noise = "partly shared by outputs at one input" if spec.nugget else "independent"
+    lines.append(("noise", noise + (", plus the known errors" if schema.errors else "")))
     lines += [("kernel", spec.choice), ("solver", f"{solver.name}: {solver.describe()}")]
     if diagnostics.approximation:
         lines.append(("approximate", diagnostics.approximation))
@@ -83,4 +111,5 @@ def describe(spec: FitSpec, count: int, solver: Solver, idata: xr.DataTree, diag
         size = f"{posterior.sizes['chain']} × {posterior.sizes['draw']}"
         lines.append(("method", f"NUTS, {size} draws: {diagnostics.verdict}"))
     body = (textwrap.fill(text, 110, initial_indent=f"  {key:<13}", subsequent_indent=" " * 15) for key, text in lines)
-    return "\n".join([f"Multi-output GP fitted to {count:,} values", *body])
+    later = f", and updated with {spec.added:,} more" if spec.added else ""
+    return "\n".join([f"Multi-output GP fitted to {count - spec.added:,} values{later}", *body])

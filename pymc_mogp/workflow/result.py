@@ -13,14 +13,20 @@ import xarray as xr
 from pymc_mogp.data.columns import column
 from pymc_mogp.data.dask import is_dask
 from pymc_mogp.data.labels import label_array
-from pymc_mogp.data.table import Schema
-from pymc_mogp.models.coregion import LCM
+from pymc_mogp.data.schema import Schema
+from pymc_mogp.data.table import Table
+from pymc_mogp.data.transforms import by_output
+from pymc_mogp.models.gp import MultiOutputGP
 from pymc_mogp.models.priors import ORDER_BOUND
 from pymc_mogp.solvers.lowrank.approximation import TOLERANCE
 from pymc_mogp.workflow import plots, predictions, report, storage
+from pymc_mogp.workflow.effects import effects
 from pymc_mogp.workflow.partitions import predict_partitions
 from pymc_mogp.workflow.storage import SavedFit
 from pymc_mogp.workflow.view import DRAWS, PosteriorView, coordinate_name, thin
+
+_INNER = "_size", "_B", "_corr", "_common", "_gain", "_weight"
+"""How the names of those variables end that a summary leaves out, with `ORDER_BOUND`."""
 
 
 def _coordinates(frame: pd.DataFrame, schema: Schema) -> dict[str, object]:
@@ -40,15 +46,14 @@ class FitResult:
 
     Attributes
     ----------
-    gp : LCM
-        The GP, on stacked data. Dates enter it as days from the first one.
     idata : xarray.DataTree
         The trace. With ``method="map"`` its posterior is one draw.
     """
 
-    def __init__(self, saved: SavedFit, gp: LCM | None = None) -> None:
+    def __init__(self, saved: SavedFit, gp: MultiOutputGP | None = None) -> None:
         self._spec, self._table, self.idata, self._diagnostics = saved
         self.gp = gp or self._spec.build(self._table)
+        """The GP, on stacked data. Dates enter it as days from the first one, and covariates follow the inputs."""
 
     @property
     def model(self) -> pm.Model:
@@ -74,7 +79,9 @@ class FitResult:
         """The GP and the trace, as the plots read them."""
         schema = self._table.schema
         components = tuple(report.term_names(self._spec))
-        return PosteriorView(self.gp, self.idata, schema.axes, schema.labels, components, schema.log, self._table.rows)
+        return PosteriorView(
+            self.gp, self.idata, schema.axes, schema.labels, components, self._table, self._spec.nugget
+        )
 
     def predict(
         self,
@@ -91,13 +98,13 @@ class FitResult:
         Parameters
         ----------
         frame : DataFrame, dict or array_like, optional
-            It needs the input columns. By default, the distinct training inputs.
+            It needs the inputs and any covariates, and its values are not read. By default, the distinct training rows.
         pred_noise : bool
             Predict a new measurement rather than the function beneath the noise.
         prob : float
             The mass between `lower` and `upper`, with equal tails.
         component : int, optional
-            Only this term, without level or noise, and on the log scale with ``transform="log"``.
+            Only this term, without level or noise, and on the scale of any `transform`.
         draws : int or None
             How many posterior draws to average over; None for all.
         progressbar : bool, optional
@@ -125,17 +132,97 @@ class FitResult:
             "draws": draws,
         }
         if is_dask(frame):
-            self.predict(schema.table(self._table.inputs[:1]), progressbar=False, **arguments)  # check them now
+            self.predict(schema.table(self._table.predictors[:1]), progressbar=False, **arguments)  # check them now
             return predict_partitions(frame, schema, partial(self.predict, progressbar=False, **arguments))
-        frame = schema.as_frame(schema.table(np.unique(self._table.inputs, axis=0)) if frame is None else frame)
-        if not len(frame):
-            raise ValueError("The table of new inputs has no rows.")
-        self._table.require_index(frame)
-        inputs, coords = schema.inputs(frame), _coordinates(frame, schema)
-        values = self._reaching(inputs).summarise(inputs, progressbar=self._shows(progressbar), **arguments)
+        frame = self._new(schema.table(np.unique(self._table.predictors, axis=0)) if frame is None else frame)
+        predictors, coords = schema.predictors(frame), _coordinates(frame, schema)
+        values = self._reaching(predictors).summarise(predictors, progressbar=self._shows(progressbar), **arguments)
         return predictions.dataset(
             {name: (("point", "output"), x) for name, x in values.items()}, coords, {"prob": prob}
         )
+
+    def sample(
+        self,
+        frame: Any,
+        draws: int = 1000,
+        pred_noise: bool = True,
+        random_seed: Any = None,
+        *,
+        progressbar: bool | None = None,
+    ) -> xr.DataArray:
+        """Draw joint paths of every output at the rows of `frame`, in the outputs' own units.
+
+        Use them for whatever involves several rows or outputs: totals, block averages, maxima and exceedances.
+
+        Parameters
+        ----------
+        draws : int
+            The number of paths.
+        random_seed : int or numpy.random.Generator, optional
+        frame, pred_noise, progressbar
+            As for `predict`. The table must be in memory.
+
+        Returns
+        -------
+        xarray.DataArray
+            Over ``(draw, point, output)``, with the coordinates that `predict` gives.
+
+        Examples
+        --------
+        >>> paths = result.sample({"t": [30, 31, 32]}, random_seed=0)
+        >>> low, high = paths.sel(output="a").sum("point").quantile([0.05, 0.95])
+        """
+        if not isinstance(draws, int | np.integer) or draws < 1:
+            raise ValueError(f"`draws` must be a whole number of at least 1, not {draws!r}.")
+        frame, result = self._new(frame), self
+        schema = self._table.schema.extended(frame)
+        if any(
+            new.width > old.width + 1 for new, old in zip(schema.covariates, self._table.schema.covariates, strict=True)
+        ):
+            result = self._with_table(replace(self._table, schema=schema))  # unseen categories differ from each other
+        predictors, coords = result._table.schema.predictors(frame), _coordinates(frame, schema)
+        values = result._reaching(predictors).sample(
+            predictors, pred_noise, draws, random_seed, self._shows(progressbar)
+        )
+        return xr.Dataset({"y": (("draw", "point", "output"), values)}, coords | {"draw": np.arange(draws)})["y"]
+
+    def update(self, frame: Any) -> FitResult:
+        """Return a result that also conditions on the values in `frame`, with the same hyperparameters.
+
+        Parameters
+        ----------
+        frame : DataFrame or dict
+            Laid out as the first table. It may lack some outputs, and it may bring new categories. A value that the
+            result holds already, at the same inputs, counts once, so that tables may overlap.
+
+        Examples
+        --------
+        >>> later = result.update({"t": [31.0], "a": [-0.8]})  # `b` is not known yet
+        >>> guess = later.predict({"t": [31.0]}).sel(output="b")
+        """
+        if self._table.outside:
+            raise ValueError("The data of this fit stayed in their Dask partitions, so it cannot take more. Fit again.")
+        return self._with_table(self._table.extended(self._new(frame, empty=True)))
+
+    def effects(self, prob: float = 0.9, *, draws: int | None = DRAWS) -> xr.Dataset:
+        """Return the trend and the effects of the covariates, in the outputs' units or on the scale of a `transform`.
+
+        A trend is the mean slope from the first input to the last: by the year for dates, and by the day for
+        durations. A numeric covariate's effect is for one of its units. A category's is its difference from the
+        average category.
+
+        Returns
+        -------
+        xarray.Dataset
+            `mean`, `median`, `sd`, `lower` and `upper` over ``(effect, output)``.
+
+        Examples
+        --------
+        >>> rising = fit(frame.assign(b=frame.b + frame.t), "t", method="map", progressbar=False)
+        >>> float(rising.effects()["mean"].sel(effect="trend per t", output="b").round())
+        1.0
+        """
+        return effects(self.posterior, self._spec, self._table, prob, draws)
 
     def correlation(self, component: int | None = None, prob: float = 0.9) -> xr.Dataset:
         """Return the correlations among the outputs, without noise, of all terms together or of one `component`.
@@ -156,7 +243,7 @@ class FitResult:
     def loo(self, *, draws: int | None = 1000, progressbar: bool | None = None) -> Any:
         """Return ArviZ's leave-one-out estimate, with one term for each value, for ``az.compare``.
 
-        Densities are of the values themselves, also with ``transform="log"``. With ``method="map"`` the
+        Densities are of the values themselves, also with a `transform`. With ``method="map"`` the
         hyperparameters stay at the optimum, which flatters the model a little.
 
         Examples
@@ -167,8 +254,10 @@ class FitResult:
 
         trace, schema = thin(self.idata, draws), self._table.schema
         self.gp.compute_log_likelihood(trace, progressbar=self._shows(progressbar))
-        output, y = self._table.rows[:, -2:].T
-        terms = trace["log_likelihood"]["y"] - (y if schema.log else 0.0)  # d log y / dy
+        output, z = self._table.rows[:, -2:].T
+        stretch = pd.Series(by_output(schema.transforms, "stretch", output, z))
+        stretch = stretch.where(stretch > 0, stretch.where(stretch > 0).groupby(output).transform("min") / 2)  # √0
+        terms = trace["log_likelihood"]["y"] - np.log(stretch.to_numpy())
         terms = terms.assign_coords(output=("y_obs", label_array(schema.labels)[output.astype(int)]))
         if self.method != "map":
             trace["log_likelihood"] = terms.to_dataset(name="y")
@@ -193,7 +282,7 @@ class FitResult:
         Parameters
         ----------
         kind : {"outputs", "maps", "components", "correlation", "calibration"}, optional
-            By default, maps for two input columns and a panel for each output otherwise.
+            By default, maps for two input columns, or three of which two are coordinates. Otherwise `outputs`.
         **kwargs
             As for `plot_outputs`, `plot_maps` and so on, such as `ax`.
 
@@ -201,7 +290,10 @@ class FitResult:
         --------
         >>> ax = result.plot("calibration")
         """
-        kind = kind or ("maps" if len(self._table.schema.axes) == 2 else "outputs")
+        axes = self._table.schema.axes
+        mapped = len(axes) == 2 or (len(axes) == 3 and plots.coordinates(axes))
+        curved = {"x", "horizon", "prob"} & set(kwargs) or np.size(kwargs.get("along", ())) == 1
+        kind = kind or ("maps" if mapped and not curved else "outputs")
         if kind not in plots.KINDS:
             raise ValueError(f"`kind` must be one of {list(plots.KINDS)}, not {kind!r}.")
         return plots.KINDS[kind](self, **kwargs)
@@ -218,7 +310,7 @@ class FitResult:
         posterior = self.idata["posterior"].to_dataset()
         kwargs.setdefault(
             "var_names",
-            [name for name in posterior if not str(name).endswith((*ORDER_BOUND, "_size", "_B", "_corr"))],
+            [name for name in posterior if not str(name).endswith((*ORDER_BOUND, *_INNER))],
         )
         table = azs.summary(posterior, **{"kind": "all" if self.method == "nuts" else "stats"} | kwargs)
         return table[["mean"]].rename(columns={"mean": "optimum"}) if self.method == "map" else table
@@ -238,10 +330,26 @@ class FitResult:
     def __repr__(self) -> str:
         return report.describe(self._spec, self._table.count, self.gp._solver, self.idata, self._diagnostics)
 
-    def _reaching(self, inputs: np.ndarray) -> PosteriorView:
-        """Return the posterior, on a wider basis if only that keeps it from `inputs`. The trace stays valid."""
-        posterior = self.posterior
-        corners = np.column_stack([[inputs.min(axis=0), inputs.max(axis=0)], [0, 0]])
+    def _new(self, frame: Any, empty: bool = False) -> pd.DataFrame:
+        """Return new rows as a table."""
+        if is_dask(frame):
+            raise TypeError("Only `predict` takes a Dask DataFrame. Pass `frame.compute()`.")
+        frame = self._table.schema.as_frame(frame)
+        if not len(frame) and not empty:
+            raise ValueError("The table of new inputs has no rows.")
+        self._table.require_index(frame)
+        return frame
+
+    def _with_table(self, table: Table) -> FitResult:
+        """Return the result for other data. Its trace leaves out the groups that hold the first."""
+        spec = replace(self._spec, schema=table.schema, added=self._spec.added + table.count - self._table.count)
+        kept = {name: node for name, node in self.idata.children.items() if name in ("posterior", "sample_stats")}
+        return FitResult(SavedFit(spec, table, xr.DataTree.from_dict(kept), self._diagnostics))
+
+    def _reaching(self, predictors: np.ndarray) -> PosteriorView:
+        """Return the posterior, on a wider basis if only that keeps it from `predictors`. The trace stays valid."""
+        posterior, X = self.posterior, self._table.schema.design(predictors)
+        corners = np.column_stack([[X.min(axis=0), X.max(axis=0)], [0, 0]])
         check = None if self._table.outside else self.gp.check_approximation(self.idata, corners)
         if check is None or check.reaches or check.error > TOLERANCE:
             return posterior

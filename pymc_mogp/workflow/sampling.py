@@ -15,7 +15,7 @@ from pymc_mogp.inference.nuts import CHAINS, DRAWS, TUNE, Options, on_jax, run_n
 from pymc_mogp.inference.objective import Objective, named_logp
 from pymc_mogp.inference.peak import climb
 from pymc_mogp.inference.trace import as_trace
-from pymc_mogp.models.coregion import LCM
+from pymc_mogp.models.gp import MultiOutputGP
 from pymc_mogp.solvers.choice import Quickest
 from pymc_mogp.workflow.report import Diagnostics
 from pymc_mogp.workflow.search import BRIEF, Candidate
@@ -34,7 +34,7 @@ def nuts_only(options: Options) -> list[str]:
     return sorted(set(options) - _ANY_METHOD)
 
 
-def _nuts_seconds(gp: LCM, size: int, options: Options) -> float:
+def _nuts_seconds(gp: MultiOutputGP, size: int, options: Options) -> float:
     """Estimate the time of all gradients. A draw takes more steps the more variables there are."""
     iterations = options.get("chains", CHAINS) * (options.get("tune", TUNE) + options.get("draws", DRAWS))
     return iterations * 3.5 * size ** (1 / 3) * gp._solver.cost()
@@ -42,7 +42,7 @@ def _nuts_seconds(gp: LCM, size: int, options: Options) -> float:
 
 def infer(
     table: Table, best: Candidate, method: Method | Literal["auto"], options: Options
-) -> tuple[FitSpec, LCM, xr.DataTree, Diagnostics]:
+) -> tuple[FitSpec, MultiOutputGP, xr.DataTree, Diagnostics]:
     """Return the model as it was sampled, its trace, and their checks."""
     spec, size = best.spec, best.objective.size
     optimum = as_trace(best.gp.model, best.point)
@@ -71,7 +71,7 @@ def infer(
     return spec, gp, idata, Diagnostics(ess=ess, pareto_k=k)
 
 
-def _nuts(gp: LCM, chart: Chart, options: Options) -> tuple[xr.DataTree, Diagnostics]:
+def _nuts(gp: MultiOutputGP, chart: Chart, options: Options) -> tuple[xr.DataTree, Diagnostics]:
     """Sample, and again with shorter steps and more draws while the checks fail and the time allows."""
     size, settings = chart.density.size, options.get("nuts", {})
     asked = options if _nuts_seconds(gp, size, options) <= _PATIENCE else _FRUGAL | options

@@ -1,24 +1,23 @@
 """`FitSpec`: all that `fit` decided, as plain values, and the model that they describe."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
-from numbers import Real
 from operator import add
 from typing import Any, Literal
 
 import numpy as np
-import pandas as pd
 import pymc as pm
 from pymc.gp import cov
-from scipy.spatial import KDTree
 
-from pymc_mogp.data.columns import DAY, Axis
+from pymc_mogp.cov.groups import SameGroup
 from pymc_mogp.data.scales import DefaultPriors
-from pymc_mogp.data.table import Schema, Table
-from pymc_mogp.models.coregion import LCM
-from pymc_mogp.models.priors import POOLED
+from pymc_mogp.data.schema import Schema
+from pymc_mogp.data.table import Table
+from pymc_mogp.models.coregion import ICM, LCM
+from pymc_mogp.models.gp import MultiOutputGP
+from pymc_mogp.models.noise import PooledNoise
+from pymc_mogp.models.priors import Pooling
 from pymc_mogp.solvers.choice import AUTO
 from pymc_mogp.solvers.request import Request
 from pymc_mogp.workflow.ordering import ordered_log_normal
@@ -27,8 +26,8 @@ type Method = Literal["nuts", "laplace", "map"]
 
 KERNELS = {kind.__name__.lower(): kind for kind in (cov.Matern12, cov.Matern32, cov.Matern52, cov.ExpQuad)}
 _ALIASES = {"rbf": "expquad"}
-_HARMONICS = 4
-_SEASONS = {"day": 1.0, "week": 7.0, "year": 365.2425}
+ROUGH, MIDDLE, SMOOTH = "matern12", "matern32", "matern52"
+_LONGER = Pooling(size=2.0, tilt=0.15, shift=0.15, gain=0.5)
 
 
 def read_kernels(kernel: Any) -> tuple[str, ...] | None:
@@ -46,37 +45,6 @@ def read_kernels(kernel: Any) -> tuple[str, ...] | None:
     return tuple(names)
 
 
-def spacing_and_span(inputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the typical distance to the nearest other input, and the range, along each column."""
-    span = np.ptp(inputs, axis=0)
-    span[span == 0] = 1.0
-    scaled = (inputs - inputs.min(axis=0)) / span
-    gaps = [np.median(np.diff(values)) if len(values := np.unique(x)) > 1 else 1.0 for x in scaled.T]
-    if inputs.shape[1] == 1 or len(distinct := np.unique(scaled, axis=0)) == 1:
-        return np.array(gaps) * span, span
-    nearest = KDTree(distinct).query(distinct[:: 1 + len(distinct) // 2000], k=2)[0][:, 1]
-    return np.maximum(gaps, np.median(nearest)) * span, span
-
-
-def _period(value: Any, axis: Axis, gaps: np.ndarray) -> float:
-    """Return a period as a number, given the `gaps` between the inputs."""
-    plain = isinstance(value, Real) and not isinstance(value, np.timedelta64)
-    if axis.kind == "number" and not plain:
-        raise ValueError(f"Column {axis.name!r} holds numbers, so `period` must be one too, not {value!r}.")
-    example = f"one of {list(_SEASONS)}, text such as '12h' or '29.5D', or a `pd.Timedelta`"
-    if axis.kind != "number" and plain and len(gaps) and abs(np.median(gaps) - 1) > 0.05:
-        raise ValueError(f"period={value!r} could count days or rows of {axis.name!r}. Give {example}.")
-    try:
-        period = float(value if plain else _SEASONS.get(value) or pd.Timedelta(value) / DAY)
-    except TypeError, ValueError:
-        raise ValueError(f"`period` must be {example}, not {value!r}.") from None
-    if not 0 < period < np.inf:
-        raise ValueError(f"`period` must be positive and finite, not {value!r}.")
-    if len(gaps) and period < 1.9 * (gap := np.quantile(gaps, 0.05)):
-        raise ValueError(f"A period of {axis.describe(period)} cannot be seen in inputs {axis.describe(gap)} apart.")
-    return period
-
-
 @dataclass(frozen=True)
 class ComponentSpec:
     """One term of the model, with its own ``B``, and the normal prior of its log length scale along each input."""
@@ -84,11 +52,23 @@ class ComponentSpec:
     kernel: str
     log_ls_mean: tuple[float, ...]
     log_ls_sd: tuple[float, ...]
-    pooled: bool = False
-    """Its ``B`` is shrunk towards the first term's."""
+    pooling: Pooling | None = None
+    """How its ``B`` is shrunk towards the first term's."""
     period: float | None = None
-    harmonics: int = 0
-    """A season is `kernel` times so many cosines of `period`, whose amplitudes and phases therefore drift."""
+    harmonics: tuple[int, ...] = ()
+    """A season is `kernel` times these cosines of `period`, whose amplitudes and phases therefore drift."""
+
+
+@dataclass(frozen=True)
+class LinearSpec:
+    """Slopes along some `columns` of the predictors, each of which is measured from a `centre` in a `unit`."""
+
+    columns: tuple[int, ...]
+    centre: tuple[float, ...]
+    unit: tuple[float, ...]
+    pooling: Pooling
+    log_weight_sd: float = 1.0
+    """Of the log-normal factor that each column has on the term's size, unless it is the only part."""
 
 
 @dataclass(frozen=True)
@@ -103,6 +83,14 @@ class FitSpec:
     """Shortest first."""
     seasons: tuple[ComponentSpec, ...] = ()
     seasonal_axis: int = 0
+    trend: LinearSpec | None = None
+    bend: ComponentSpec | None = None
+    """The part of the trend that is no straight line."""
+    effects: LinearSpec | None = None
+    """Those of the covariates."""
+    noise: Pooling | None = None
+    nugget: bool = False
+    """Outputs that are measured at one input share a part of their noise."""
     order: tuple[tuple[int, ...], ...] = ()
     """If the prior keeps the scales in order: for each input, their numbers from the shortest to the longest."""
     priors: DefaultPriors | None = None
@@ -114,27 +102,12 @@ class FitSpec:
     progressbar: bool = False
     choice: str = "as requested"
     """How the kernels were chosen, in words."""
-
-    @classmethod
-    def for_table(cls, table: Table, period: Any) -> FitSpec:
-        """Return the spec, without scales, whose priors follow the spacing and the span of the inputs."""
-        axes = table.schema.axes
-        spacing, span = spacing_and_span(table.inputs)
-        spec = cls(table.schema, tuple(spacing.tolist()), tuple((2 * np.sqrt(len(axes)) * span).tolist()))
-        if period is None:
-            return spec
-        timed = [k for k, axis in enumerate(axes) if axis.kind != "number" or len(axes) == 1]
-        if len(timed) != 1:
-            raise ValueError("`period` needs one input column, or exactly one that holds dates.")
-        [k] = timed
-        gaps = np.diff(np.unique(table.inputs[:, k]))
-        listed = period if isinstance(period, list | tuple) else [period]
-        seasons = tuple(spec._season(_period(value, axes[k], gaps), k) for value in listed)
-        return replace(spec, seasons=seasons, seasonal_axis=k)
+    added: int = 0
+    """How many of the values came after the fit."""
 
     @property
     def components(self) -> tuple[ComponentSpec, ...]:
-        """All terms, in the model's order."""
+        """The terms that have a row of `ls`. In the model, any trend and any covariates follow them."""
         return self.scales + self.seasons
 
     @property
@@ -149,48 +122,69 @@ class FitSpec:
         """
         scales = []
         for q, kernel in enumerate(kernels):
-            mean, sd = self._log_ls_prior((q + 1) / (len(kernels) + 1))
-            scales.append(ComponentSpec(kernel, tuple(mean), tuple(sd), pooled=q > 0))
+            mean, sd = self.log_ls_at((q + 1) / (len(kernels) + 1))
+            scales.append(ComponentSpec(kernel, tuple(mean), tuple(sd), _LONGER if q else None))
         return replace(self, scales=tuple(scales))
 
     def log_ls_prior(self) -> tuple[np.ndarray, np.ndarray]:
         """Return the mean and the sd of each term's log length scales, ``(Q, d)``."""
         return np.array([c.log_ls_mean for c in self.components]), np.array([c.log_ls_sd for c in self.components])
 
-    def build(self, table: Table) -> LCM:
+    def log_ls_at(self, place: float) -> tuple[list[float], list[float]]:
+        """Return the prior of log length scales whose centre is at `place`, between 0 and 1, in the range."""
+        low, high = np.log(self.shortest), np.log(self.longest)
+        return (low + place * (high - low)).tolist(), np.maximum((high - low) / 4, 1.0).tolist()
+
+    def build(self, table: Table) -> MultiOutputGP:
         """Return the GP of `table`, in a new model."""
-        axes = self.schema.axes
+        axes, labels = self.schema.axes, self.schema.labels
         mean, sd = self.log_ls_prior()
         coords = {"component": range(len(mean)), "input": [str(axis.name) for axis in axes]}
+        places = self._places()
+        width, inputs = sum(map(len, places)), list(range(len(axes)))
         with pm.Model(coords=coords, model=None):
             if self.order:
                 ls = ordered_log_normal("ls", mean, sd, np.transpose(self.order), tuple(coords))
             else:
                 ls = pm.LogNormal("ls", mean, sd, shape=mean.shape, dims=tuple(coords))
-            kernels = [KERNELS[part.kernel](len(axes), ls=ls[q]) for q, part in enumerate(self.components)]
+            kernels = [KERNELS[part.kernel](width, ls[q], active_dims=inputs) for q, part in enumerate(self.components)]
             for k, season in enumerate(self.seasons):
-                kernels[len(self.scales) + k] *= self._harmonics(k, season)
-            B = [POOLED if part.pooled else None for part in self.components]
+                kernels[len(self.scales) + k] *= self._harmonics(k, season, width)
             means = self.priors.level if self.priors and self.known_levels else None
-            gp = LCM(kernels, self.schema.labels, means=means, B=B, solver=self.solver)
+            gp: MultiOutputGP = LCM(
+                kernels, labels, means=means, B=[c.pooling for c in self.components], solver=self.solver
+            )
+            for name, linear, bend in [("trend", self.trend, self.bend), ("covariates", self.effects, None)]:
+                if linear:
+                    kernel = self._linear(name, linear, bend, places)
+                    gp += ICM([kernel], labels, B=linear.pooling, name=name)
             gp._priors = self.priors
-            gp.marginal_likelihood("y", *table.data)
+            noise = PooledNoise(self.noise, SameGroup(width, inputs) if self.nugget else None)
+            gp.marginal_likelihood("y", noise=noise, **table.data)
         return gp
 
-    def _log_ls_prior(self, place: float) -> tuple[list[float], list[float]]:
-        low, high = np.log(self.shortest), np.log(self.longest)
-        return (low + place * (high - low)).tolist(), np.maximum((high - low) / 4, 1.0).tolist()
+    def _places(self) -> list[list[int]]:
+        """Return the columns of the design that belong to each predictor."""
+        widths = [1] * len(self.schema.axes) + [covariate.width for covariate in self.schema.covariates]
+        return [part.tolist() for part in np.split(np.arange(sum(widths)), np.cumsum(widths)[:-1])]
 
-    def _season(self, period: float, axis: int) -> ComponentSpec:
-        """Return a term with the harmonics that the spacing resolves. It keeps its shape for many periods."""
-        mean, sd = self._log_ls_prior(0.5)
-        mean[axis], sd[axis] = math.log(30 * period), 1.5
-        harmonics = int(np.clip(period / (2.2 * self.shortest[axis]), 1, _HARMONICS))
-        return ComponentSpec("matern12", tuple(mean), tuple(sd), period=period, harmonics=harmonics)
+    def _linear(
+        self, name: str, term: LinearSpec, bend: ComponentSpec | None, places: list[list[int]]
+    ) -> cov.Covariance:
+        count, width = len(term.columns), sum(map(len, places))
+        weights = pm.LogNormal(f"{name}_weight", 0.0, term.log_weight_sd, shape=count) if count > 1 or bend else [1.0]
+        parts = []
+        for k, column in enumerate(term.columns):
+            centre, unit = (term.centre[k], term.unit[k]) if len(places[column]) == 1 else (0.0, 1.0)  # categories
+            parts.append((weights[k] / unit) ** 2 * cov.Linear(width, centre, places[column]))
+        if bend:
+            ls = pm.LogNormal(f"{name}_ls", *bend.log_ls_mean, *bend.log_ls_sd)
+            parts.append(KERNELS[bend.kernel](width, ls, active_dims=list(term.columns)))
+        return reduce(add, parts)
 
-    def _harmonics(self, k: int, season: ComponentSpec) -> cov.Covariance:
+    def _harmonics(self, k: int, season: ComponentSpec, width: int) -> cov.Covariance:
         assert season.period
-        count, d = season.harmonics, len(self.shortest)
+        count = len(season.harmonics)
         shares = pm.Dirichlet(f"season_{k}_shares", np.ones(count)) if count > 1 else [1.0]
-        waves = [cov.Cosine(d, ls=season.period / (h + 1), active_dims=[self.seasonal_axis]) for h in range(count)]
+        waves = [cov.Cosine(width, season.period / h, active_dims=[self.seasonal_axis]) for h in season.harmonics]
         return reduce(add, (shares[h] * wave for h, wave in enumerate(waves)))

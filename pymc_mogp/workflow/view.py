@@ -5,20 +5,26 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pytensor.tensor as pt
 import xarray as xr
 from scipy.special import logsumexp, ndtr
 
 from pymc_mogp.backends.evaluate import current_value, known_value
 from pymc_mogp.backends.interpret import BUILDING
+from pymc_mogp.backends.machine import reserve
+from pymc_mogp.backends.progress import track
 from pymc_mogp.cov.linear import LEVELS
 from pymc_mogp.cov.structure import covariance, group_terms
 from pymc_mogp.data.columns import Axis, Label
+from pymc_mogp.data.covariates import Covariate
 from pymc_mogp.data.labels import label_array
+from pymc_mogp.data.table import Table
+from pymc_mogp.data.transforms import by_output
 from pymc_mogp.models.gp import GaussianProcess, MultiOutputGP
 from pymc_mogp.models.mixture import SUMMARIES, levels, summarise
-from pymc_mogp.models.predict import summarise_over_draws
-from pymc_mogp.models.trace import group
+from pymc_mogp.models.predict import Conditional, summarise_over_draws
+from pymc_mogp.models.trace import Draws, group
 
 DRAWS = 200
 """How many posterior draws a prediction averages over, by default."""
@@ -55,10 +61,9 @@ class PosteriorView:
     labels: tuple
     components: tuple[str, ...]
     """The components' names."""
-    log: bool = False
-    """The model is of the outputs' logarithms."""
-    rows: np.ndarray | None = None
-    """The training rows, if the model does not hold them."""
+    table: Table | None = None
+    """The data of a fit, with their transforms and covariates."""
+    nugget: bool = False
 
     @classmethod
     def of(cls, gp: GaussianProcess, idata: Any) -> PosteriorView:
@@ -68,43 +73,100 @@ class PosteriorView:
         components = tuple(f"component {q}" for q in range(gp.num_components))
         return cls(gp, idata, tuple(map(Axis, form.input_names or numbered)), gp.labels, components)
 
+    @property
+    def predictors(self) -> tuple[Axis | Covariate, ...]:
+        """The inputs, and then any covariates."""
+        return self.axes + (self.table.schema.covariates if self.table else ())
+
+    @property
+    def transforms(self) -> tuple[str | None, ...]:
+        """The scale on which each output is modelled."""
+        return self.table.schema.transforms if self.table else (None,) * len(self.labels)
+
     @cached_property
     def observed(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The inputs, ``(N, d)``, output and value of each training cell. A latent function's values are NaN."""
-        if (rows := self.rows) is None:
+        if self.table:
+            rows = self.table.rows
+        else:
             data = self.gp._observed.observations
             cells, y = data.form.rows(known_value(data.X), "X"), current_value(data.y)
             rows = np.column_stack([cells, np.full(len(cells), np.nan) if y is None else y.ravel()])
-        return rows[:, :-2], rows[:, -2].astype(int), np.exp(rows[:, -1]) if self.log else rows[:, -1]
+        output = rows[:, -2].astype(int)
+        return rows[:, : len(self.axes)], output, by_output(self.transforms, "inverse", output, rows[:, -1])
+
+    def apart(self, x: np.ndarray) -> np.ndarray:
+        """Return values of the first input that are the same but for rounding, and so have a nugget of their own."""
+        return x + 64 * np.spacing(np.abs(self.observed[0][:, 0]).max() or 1.0) * self.nugget
+
+    def ask(
+        self, predictors: np.ndarray, pred_noise: bool, component: int | None, draws: int | None
+    ) -> tuple[Conditional, np.ndarray, Draws]:
+        """Return the conditional, its `X` for every output at `predictors`, and the draws of its hyperparameters.
+
+        A value that is missing beside others shares their nugget. One that was measured is measured anew.
+        """
+        form, p, d = self.gp._observed.form, len(self.labels), len(self.axes)
+        X = self.table.schema.design(predictors) if self.table else predictors
+        if form.indexed:
+            X = np.column_stack([np.repeat(X, p, axis=0), np.tile(np.arange(p), len(X))])[:, form.order]
+        if self.nugget and pred_noise:
+            inputs, output, _ = self.observed
+            known = np.column_stack([inputs, output])[np.isin(inputs[:, 0], X[:, 0])]
+            measured = pd.MultiIndex.from_arrays(X.T[[*range(d), -1]]).isin(pd.MultiIndex.from_arrays(known.T))
+            X[measured, 0] = self.apart(X[measured, 0])
+        conditional, X = self.gp._ask(X, pred_noise, component)
+        return conditional, X, self.gp._draws(conditional.graphs, thin(self.idata, draws))
 
     def summarise(
         self,
-        inputs: np.ndarray,
+        predictors: np.ndarray,
         pred_noise: bool,
         component: int | None,
         prob: float,
         draws: int | None,
         progressbar: bool,
     ) -> dict[str, np.ndarray]:
-        """Return each of `SUMMARIES` for every output at `inputs`, ``(m, p)``. A component stays on the log scale."""
+        """Return each of `SUMMARIES` for every output, ``(m, p)``. A component stays on the model's scale."""
         levels(prob)
-        form, p = self.gp._observed.form, len(self.labels)
-        X = inputs
-        if form.indexed:
-            X = np.column_stack([np.repeat(inputs, p, axis=0), np.tile(np.arange(p), len(inputs))])[:, form.order]
-        conditional, X = self.gp._ask(X, pred_noise, component)
-        thinned = self.gp._draws(conditional.graphs, thin(self.idata, draws))
-        summary = partial(summarise, prob=prob, median=True, log=self.log and component is None)
-        found = summarise_over_draws(conditional, thinned, X, summary, progressbar)
-        return {name: values.reshape(-1, p) for name, values in found.items()}
+        conditional, X, thinned = self.ask(predictors, pred_noise, component, draws)
+        transforms = self.transforms if component is None else (None,) * len(self.labels)
+        found = {name: np.empty((len(predictors), len(transforms))) for name in SUMMARIES}
+        for transform in dict.fromkeys(transforms):
+            own = np.array([other == transform for other in transforms])
+            summary = partial(summarise, prob=prob, median=True, transform=transform)
+            cells = X if own.all() else X[np.tile(own, len(predictors))]
+            for name, values in summarise_over_draws(conditional, thinned, cells, summary, progressbar).items():
+                found[name][:, own] = values.reshape(len(predictors), -1)
+        return found
+
+    def sample(self, predictors: np.ndarray, pred_noise: bool, count: int, seed: Any, progressbar: bool) -> np.ndarray:
+        """Return joint draws of every output, ``(count, m, p)``, from the hyperparameters that `summarise` uses."""
+        shape = count, len(predictors), len(self.labels)
+        reserve(32.0 * np.prod(shape, dtype=float), f"{count:,} draws at {shape[1]:,} rows", "Ask for fewer `draws`.")
+        conditional, X, thinned = self.ask(predictors, pred_noise, None, DRAWS)
+        conditional.review(thinned, X)
+        rng = np.random.default_rng(seed)
+        shares = list(zip(*np.unique(np.resize(rng.permutation(len(thinned)), count), return_counts=True), strict=True))
+        parts = [
+            conditional.draws(thinned[k], X, rng, n) for k, n in track(shares, "Drawing", progressbar, len(shares))
+        ]
+        values = rng.permutation(np.concatenate(parts)).reshape(shape)
+        return by_output(self.transforms, "inverse", np.arange(shape[2]), values)
 
     def correlation(self, component: int | None, prob: float) -> xr.Dataset:
         """Return `SUMMARIES` of the correlations among the outputs at one input, without noise."""
         if not isinstance(self.gp, MultiOutputGP):
             raise TypeError(f"A {type(self.gp).__name__} has no fixed correlation among its outputs.")
         p = len(self.labels)
-        terms = [t for t in self.gp._conditional(False, component).terms if t.component != LEVELS and not t.white]
-        rows = np.column_stack([np.tile(np.median(self.observed[0], axis=0), (p, 1)), np.arange(p)])
+        effects = self.components.index("covariates") if component is None and "covariates" in self.components else None
+        terms = self.gp._conditional(False, component).terms
+        terms = [term for term in terms if term.component not in (LEVELS, effects) and not term.white]
+        typical = np.median(self.observed[0], axis=0)
+        if self.table:  # one sd from the centre, where a line has its average variance
+            X = self.table.schema.design(self.table.sample.predictors)
+            typical = X.mean(axis=0) + X.std(axis=0)
+        rows = np.column_stack([np.tile(typical, (p, 1)), np.arange(p)])
         with BUILDING:
             graph = covariance(group_terms(terms, p), pt.constant(rows))
         draws = self.gp._draws([graph], self.idata)

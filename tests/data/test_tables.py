@@ -87,7 +87,7 @@ def test_two_unicode_forms_of_a_label_are_one_output():
 
 
 def test_labels_that_only_read_the_same_are_one_output_and_are_named():
-    with pytest.warns(UserWarning, match="both 'CO2' and 'CO₂', which count as one output"):
+    with pytest.warns(UserWarning, match="both 'CO2' and 'CO₂', which count as one label"):
         np.testing.assert_array_equal(read(LONG.assign(metal=["CO₂", "CO2"] * 2 + ["b"] * 4), **AS_LONG).rows, ROWS)
 
 

@@ -57,7 +57,8 @@ class StateSpace(Solver):
             return "the covariance is only noise"
         if not all(same(group.delays, self.delays) for group in groups):
             return "the terms have different delays"
-        if self.delays is not None and self.structure.noise_cov is not None:
+        nugget = any(traits(factor.kernel).nugget for group in groups for factor in group.factors)
+        if self.delays is not None and (nugget or self.structure.noise_cov is not None):
             return "delays part the values that share correlated noise"
         return None
 

@@ -27,6 +27,8 @@ from pymc_mogp.cov.terms import Term
 from pymc_mogp.cov.traits import traits
 from pymc_mogp.data.arrays import as_float
 
+_AT_ONCE = 1e100  # the rate of a nugget, which any step at all forgets
+
 
 class SDEBlock(NamedTuple):
     """What is fixed about a block at compile time."""
@@ -51,6 +53,8 @@ def _length(kernel: Kernel) -> Variable:
 def _sde_blocks(term: Term, lowest: int) -> list[tuple[SDEBlock, list[Tensor], Tensor, Tensor]]:
     """Return the SDE blocks of a product, each with its slots' weights, ``λ`` and ``ω``."""
     kernels = [(traits(f.kernel), _length(f.kernel)) for f in term.factors]
+    if any(kind.nugget for kind, _ in kernels):
+        return [(SDEBlock(0, False), [term.scale], _AT_ONCE, 0.0)]
     decays = [(kind.degree, kind.rate / ls) for kind, ls in kernels if kind.degree is not None]
     waves = [2 * np.pi / ls for kind, ls in kernels if kind.wave]
     rate = sum((rate for _, rate in decays), as_float(0.0))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from pymc_mogp.workflow.plots.canvas import coordinates
 from pymc_mogp.workflow.plots.checks import plot_calibration, plot_correlation
 from pymc_mogp.workflow.plots.curves import plot_components, plot_outputs
 from pymc_mogp.workflow.plots.maps import plot_maps
@@ -14,4 +15,12 @@ KINDS: dict[str, Callable] = {
     "calibration": plot_calibration,
 }
 
-__all__ = ["KINDS", "plot_calibration", "plot_components", "plot_correlation", "plot_maps", "plot_outputs"]
+__all__ = [
+    "KINDS",
+    "coordinates",
+    "plot_calibration",
+    "plot_components",
+    "plot_correlation",
+    "plot_maps",
+    "plot_outputs",
+]

@@ -1,18 +1,29 @@
 """What the plots share: their source, their panels, and the inputs at which they predict."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from pymc_mogp.data.columns import Axis
+from pymc_mogp.data.covariates import Covariate
 from pymc_mogp.data.labels import places
 from pymc_mogp.models.gp import GaussianProcess
 from pymc_mogp.workflow.view import PosteriorView
 
 MOST_MARKS = 5000
 """Above this many, data points are drawn as an image within vector formats."""
+_COORDINATES = (
+    ("lon", "lat"),
+    ("long", "lat"),
+    ("lng", "lat"),
+    ("longitude", "latitude"),
+    ("x", "y"),
+    ("east", "north"),
+    ("easting", "northing"),
+)
 
 
 def read_source(source: Any, idata: Any) -> PosteriorView:
@@ -67,29 +78,49 @@ def shown(axis: Axis, x: np.ndarray) -> Any:
     return x if axis.origin is None else axis.decode(x).tz_convert(None) if axis.origin.tz else axis.decode(x)
 
 
-def encoded(axis: Axis, values: Any) -> np.ndarray:
+def encoded(axis: Axis | Covariate, values: Any) -> np.ndarray:
     """Return the user's values along `axis` as numbers."""
     values = np.ravel(values) if np.ndim(values) == 2 and np.shape(values)[1] == 1 else values
     return axis.encode(pd.Series(values, name=axis.name))
 
 
-def section(posterior: PosteriorView, along: Any, count: int, at: Mapping | None) -> tuple[list[int], np.ndarray, Any]:
-    """Return the `count` columns that vary, a point that fixes the rest, and which data lie in that section.
+def coordinates(axes: Sequence[Axis]) -> list[int]:
+    """Return the two inputs that are places on a map, by their names or as the only numbers, or else none."""
+    numeric = [k for k, axis in enumerate(axes) if axis.kind == "number"]
+    stems = {re.split(r"[\W_]", str(axes[k].name).lower())[0]: k for k in numeric}
+    named = ([stems[name] for name in pair] for pair in _COORDINATES if set(pair) <= set(stems))
+    return next(named, numeric if len(numeric) == 2 < len(axes) else [])
 
-    A column that `at` leaves out is fixed at its median among the training inputs.
+
+def section(posterior: PosteriorView, along: Any, count: int, at: Mapping | None) -> tuple[list[int], np.ndarray, Any]:
+    """Return the `count` inputs that vary, a row of predictors that fixes the rest, and which data lie in that section.
+
+    An input that `at` leaves out is fixed at its median among the training values, and a covariate at its average.
     """
-    names, inputs = [axis.name for axis in posterior.axes], posterior.observed[0]
+    parts, inputs, d = posterior.predictors, posterior.observed[0], len(posterior.axes)
+    names = [part.name for part in parts]
     fixed = places(list(at), names, "at") if at else []
-    free = [k for k in range(len(names)) if k not in fixed][:count] if along is None else places(along, names, "along")
+    usual = dict.fromkeys([*(coordinates(posterior.axes) if count == 2 < d else []), *range(d)])
+    free = [k for k in usual if k not in fixed][:count] if along is None else places(along, names[:d], "along")
     if len(set(free) - set(fixed)) != count or len(free) != count:
-        raise ValueError(f"This plot runs along {count} input column(s) that `at` does not fix, among {names}.")
+        raise ValueError(f"This plot runs along {count} input column(s) that `at` does not fix, among {names[:d]}.")
     point = np.quantile(inputs, 0.5, axis=0, method="nearest")
+    if posterior.table:
+        means = zip(posterior.table.schema.covariates, posterior.table.predictors[:, d:].mean(axis=0), strict=True)
+        point = np.append(point, [np.nan if covariate.categories else mean for covariate, mean in means])
     for k, value in zip(fixed, (at or {}).values(), strict=True):
-        point[k] = encoded(posterior.axes[k], [value])[0]
-    return free, point, np.delete(inputs == point, free, axis=1).all(axis=1)
+        point[k] = encoded(parts[k], [value])[0]
+    return free, point, np.delete(inputs == point[:d], free, axis=1).all(axis=1)
 
 
 def caption(posterior: PosteriorView, free: list[int], point: np.ndarray) -> str:
     """Say where the columns that do not vary are fixed."""
-    held = [(axis, axis.decode(point[k : k + 1])[0]) for k, axis in enumerate(posterior.axes) if k not in free]
-    return ", ".join(f"{text(a.name)} = {format(x, '.3g') if a.kind == 'number' else x}" for a, x in held)
+
+    def value(part: Axis | Covariate, x: float) -> str:
+        if np.isnan(x) or (isinstance(part, Covariate) and x == len(part.categories) > 0):
+            return "average" if np.isnan(x) else "unseen"
+        decoded = part.decode(np.array([x]))[0]
+        return format(decoded, ".3g") if isinstance(decoded, float) else text(decoded)
+
+    held = [(part, point[k]) for k, part in enumerate(posterior.predictors) if k not in free]
+    return ", ".join(f"{text(part.name)} = {value(part, x)}" for part, x in held[:4]) + ", …" * (len(held) > 4)

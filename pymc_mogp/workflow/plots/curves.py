@@ -1,30 +1,90 @@
 """Predictions along one input: a panel for each output."""
 
+import re
 from collections.abc import Mapping
+from datetime import timedelta
+from numbers import Real
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
+from pymc_mogp.data.columns import DAY, Axis
 from pymc_mogp.data.labels import places
+from pymc_mogp.data.transforms import by_output
 from pymc_mogp.workflow.plots import canvas
 from pymc_mogp.workflow.view import DRAWS, PosteriorView
 
-_STEPS = 400
+_STEPS, _MOST_STEPS = 400, 10_000
+_DENSE = 100  # distinct inputs, from which a line through them alone looks smooth
+
+
+def _horizon(axis: Axis, last: float, horizon: Any) -> float:
+    """Return the end of a forecast, given its length or, for dates, its last date."""
+    plain = isinstance(horizon, Real) and not isinstance(horizon, np.timedelta64)
+    if plain != (axis.kind == "number"):
+        wanted = "a number" if axis.kind == "number" else "a length such as '90D' or '2 years', or the last date"
+        raise ValueError(f"Along {axis.name!r}, `horizon` must be {wanted}, not {horizon!r}.")
+    if plain:
+        end = last + horizon
+    elif isinstance(horizon, str) and (long := re.fullmatch(r"\s*([\d.]+)\s*(week|month|year)s?\s*", horizon)):
+        end = last + float(long[1]) * {"week": 7, "month": 365.25 / 12, "year": 365.25}[long[2]]
+    elif isinstance(horizon, str | timedelta | np.timedelta64) and not re.match(r"\d{4}(-|$)", str(horizon)):
+        end = last + pd.Timedelta(horizon) / DAY
+    elif isinstance(horizon, str):
+        end = canvas.encoded(axis, [pd.Timestamp(horizon, tz=axis.origin and axis.origin.tz)])[0]
+    else:
+        end = canvas.encoded(axis, [horizon])[0]
+    if not last < end < np.inf:
+        raise ValueError(f"`horizon` must reach beyond the last input, but it is {horizon!r}.")
+    return end
+
+
+def _line(posterior: PosteriorView, column: int, end: float | None) -> np.ndarray:
+    """Return inputs that include those of the data, where the bands pinch, and keep their spacing in holes and ahead.
+
+    Among few data the line is finer, unless a season makes up shapes between them.
+    """
+    known = np.unique(posterior.observed[0][:, column])
+    stops = np.append(known, [] if end is None else end)
+    span, gaps = np.ptp(stops), np.diff(stops)
+    if len(known) < 2 or len(known) > _MOST_STEPS:
+        return np.linspace(stops[0], stops[-1], _STEPS if len(known) < 2 else _MOST_STEPS)
+    fine = len(known) < _DENSE and not any(name.startswith("season") for name in posterior.components)
+    step = span / _STEPS if fine else max(np.median(np.diff(known)), span / _MOST_STEPS)
+    counts = np.maximum(np.rint(gaps / step), 1).astype(int)
+    pieces = (np.linspace(a, b, n, endpoint=False) for a, b, n in zip(stops, stops[1:], counts, strict=False))
+    line = np.concatenate([*pieces, stops[-1:]])
+    mixed = np.mean(counts[: len(known) - 1] > 1) > 0.1  # a shared nugget would make a spike at each of the data
+    return posterior.apart(line) if mixed and column == 0 else line
+
+
+def _adjusted(posterior: PosteriorView, point: np.ndarray, draws: int | None) -> np.ndarray:
+    """Return the training values as they would be with the covariates of `point`."""
+    table, (_, output, y) = posterior.table, posterior.observed
+    if not (table and table.schema.covariates):
+        return y
+    distinct, place = np.unique(table.predictors, axis=0, return_inverse=True)
+    effect = posterior.summarise(np.vstack([distinct, point]), False, -1, 0.9, draws, False)["mean"]
+    return by_output(posterior.transforms, "inverse", output, table.rows[:, -1] + (effect[-1] - effect)[place, output])
 
 
 class _Curves:
     """The panels and the line of inputs."""
 
-    def __init__(self, posterior: PosteriorView, x: Any, outputs: Any, along: Any, at: Mapping | None, ax: Any) -> None:
+    def __init__(
+        self, posterior: PosteriorView, x: Any, horizon: Any, outputs: Any, along: Any, at: Mapping | None, ax: Any
+    ) -> None:
         self.chosen = places(outputs, posterior.labels, "outputs")
         [self.column], point, self.within = canvas.section(posterior, along, 1, at)
         self.axis, seen = posterior.axes[self.column], posterior.observed[0][:, self.column]
+        if x is not None and horizon is not None:
+            raise ValueError("Give either `x` or `horizon`, not both.")
         if x is not None:
             line = np.unique(canvas.encoded(self.axis, x))
             self.within &= (line[0] <= seen) & (seen <= line[-1])
-        else:  # the bands pinch at the data, so the line goes through them if they are few
-            distinct, line = np.unique(seen), np.linspace(seen.min(), seen.max(), _STEPS)
-            line = np.union1d(line, distinct) if len(distinct) <= _STEPS else line
+        else:
+            line = _line(posterior, self.column, None if horizon is None else _horizon(self.axis, seen.max(), horizon))
         self.inputs, self.x = np.tile(point, (len(line), 1)), canvas.shown(self.axis, line)
         self.inputs[:, self.column] = line
         count, self.fresh = len(self.chosen), ax is None
@@ -55,6 +115,7 @@ def plot_outputs(
     idata: Any = None,
     *,
     x: Any = None,
+    horizon: Any = None,
     outputs: Any = None,
     along: Any = None,
     at: Mapping | None = None,
@@ -74,12 +135,15 @@ def plot_outputs(
         The trace that goes with a GP.
     x : array_like, optional
         Where to predict, as numbers or dates. By default, across the training inputs.
+    horizon : number, str, Timedelta or date, optional
+        How far to go on beyond the last input: a number or, for dates, such as ``"90D"``, ``"2 years"`` or a date.
     outputs : label or list of labels, optional
         By default, all.
     along : label, optional
         The input column on the horizontal axis; by default the first that `at` leaves free.
     at : dict, optional
-        Values of other input columns; by default their medians. Only data at those values are drawn.
+        Values of other inputs, by default their medians, and of covariates, by default their averages. Only data at
+        those inputs are drawn, adjusted to those covariates.
     pred_noise : bool, optional
         Whether the band is for a new measurement. By default it is, if the GP has noise.
     prob : float
@@ -100,13 +164,17 @@ def plot_outputs(
     """
     posterior = canvas.read_source(source, idata)
     inputs, output, y = posterior.observed
-    curves = _Curves(posterior, x, outputs, along, at, ax)
+    curves = _Curves(posterior, x, horizon, outputs, along, at, ax)
     noisy = not np.isnan(y).all() if pred_noise is None else pred_noise
     summary = posterior.summarise(curves.inputs, noisy, None, prob, draws, progressbar)
+    y, label = (
+        _adjusted(posterior, curves.inputs[0], draws),
+        "data" + ", adjusted" * (posterior.predictors != posterior.axes),
+    )
     for panel, j in zip(curves.axes, curves.chosen, strict=True):
         if count := (own := curves.within & (output == j) & ~np.isnan(y)).sum():
             style = {"markersize": np.clip(40 / np.sqrt(count), 1, 5), "rasterized": count > canvas.MOST_MARKS}
-            panel.plot(canvas.shown(curves.axis, inputs[own, curves.column]), y[own], "k.", label="data", **style)
+            panel.plot(canvas.shown(curves.axis, inputs[own, curves.column]), y[own], "k.", label=label, **style)
     curves.draw(summary, "C0", "median", f"{100 * prob:g}% interval")
     return curves.finish()
 
@@ -116,6 +184,7 @@ def plot_components(
     idata: Any = None,
     *,
     x: Any = None,
+    horizon: Any = None,
     outputs: Any = None,
     along: Any = None,
     at: Mapping | None = None,
@@ -126,7 +195,7 @@ def plot_components(
 ) -> np.ndarray:
     """Draw a panel for each output, with each component's part of it and a band.
 
-    The parts add up to the output less its level or mean, on the log scale after ``transform="log"``. The arguments and
+    The parts add up to the output less its level or mean, on the scale of any `transform`. The arguments and
     the result are as for `plot_outputs`.
 
     Examples
@@ -134,7 +203,7 @@ def plot_components(
     >>> axes = plot_components(result)
     """
     posterior = canvas.read_source(source, idata)
-    curves = _Curves(posterior, x, outputs, along, at, ax)
+    curves = _Curves(posterior, x, horizon, outputs, along, at, ax)
     for q, name in enumerate(posterior.components):
         curves.draw(posterior.summarise(curves.inputs, False, q, prob, draws, progressbar), f"C{q}", name, None)
     return curves.finish()
