@@ -42,8 +42,6 @@ class Solver(ABC):
     """A way to work with `structure` on `observations`. Creating one is cheap."""
 
     name: ClassVar[str]
-    compilation: ClassVar[float] = 0.0
-    """The seconds that a new model can expect to wait for a routine of its own."""
     reason: str = ""
     """Why it was chosen."""
 
@@ -64,6 +62,10 @@ class Solver(ABC):
     @abstractmethod
     def cost(self) -> float:
         """Estimate the seconds of one value and gradient, on one core."""
+
+    def compilation(self) -> float:
+        """Estimate the seconds that a new model waits for a routine of its own."""
+        return 0.0
 
     @abstractmethod
     def memory(self) -> float:

@@ -62,7 +62,7 @@ class Quickest(Exact):
         return [min(s, padded, key=self.cost) if s.name == padded.name else s for s in solvers]
 
     def cost(self, solver: Solver) -> float:
-        return solver.cost() + solver.compilation / self.gradients
+        return solver.cost() + solver.compilation() / self.gradients
 
 
 REQUESTS: list[type[Request]] = [Exact, Quickest, Hilbert, Inducing]

@@ -109,7 +109,7 @@ def fit(
     table = _read(frame, (inputs, outputs, by, covariates, yerr), transform, request)
     spec = replace(default_spec(table, kernels, trend, period, request), progressbar=bool(progressbar))
     with _progress(progressbar) as step, pytensor.config.change_flags(traceback__limit=0):  # a tenth of the wait
-        best = _optimum(table, spec, step, may_straighten=isinstance(trend, str))
+        best = _optimum(table, spec, step)
     if best.logp == -np.inf:
         raise ValueError("The model has no finite density on these data. Rescale any values beyond 1e±100.")
     spec, gp, idata, diagnostics = infer(table, best, method, options)
@@ -141,7 +141,7 @@ def _read(frame: Any, columns: tuple, transform: Any, solver: Request) -> Table:
     return Table.read(frame, Roles.read(frame, *columns), transform, columns[-1])
 
 
-def _optimum(table: Table, spec: FitSpec, step: Report, may_straighten: bool) -> Candidate:
+def _optimum(table: Table, spec: FitSpec, step: Report) -> Candidate:
     """Choose the kernel with an exact solver, on a part of the table if need be. Then maximise on all of it."""
     solver, simplest = spec.solver, spec.with_kernels(spec.kernels or (MIDDLE,))
     if solver != AUTO:
@@ -154,7 +154,6 @@ def _optimum(table: Table, spec: FitSpec, step: Report, may_straighten: bool) ->
     search = KernelSearch(part, step)
     with threadpool_limits(1):  # at this size, more threads only wait for each other
         found = highest_order(search.fit(spec)) if spec.kernels else search.single(spec)
-        found = search.straightened(found) if spec.bend and may_straighten else found
         found = search.paired(found) if pairs else found
     if not spec.kernels:
         among = f"{search.tried} candidates of {'one or two scales' if pairs else 'one scale'}"

@@ -127,11 +127,6 @@ class KernelSearch:
         others = (self.fit(spec.with_kernels((name,)), middle.point) for name in (ROUGH, SMOOTH))
         return next((other for other in others if other.logp > middle.logp), middle)
 
-    def straightened(self, bent: Candidate) -> Candidate:
-        """Return `bent`, or the same with a straight trend if that has the higher evidence."""
-        start = bent.point | {"trend_size_log__": bent.point["trend_size_log__"] + bent.point["trend_weight_log__"][0]}
-        return max(self.fit(replace(bent.spec, bend=None), start), bent, key=lambda candidate: candidate.evidence)
-
     def paired(self, single: Candidate) -> Candidate:
         """Return `single`, or the best of two scales if the evidence is clearly for it."""
         pairs = (self.fit(single.spec.with_kernels(pair), single.point) for pair in _PAIRS[single.spec.kernels[0]])

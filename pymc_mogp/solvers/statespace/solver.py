@@ -42,7 +42,6 @@ class StateSpace(Solver):
     """``O(N D²)`` time for a state of ``D`` numbers, and ``O(N)`` memory."""
 
     name = "statespace"
-    compilation = 8.0
     degree = 0
     """The lowest that an SDE block has."""
 
@@ -102,6 +101,9 @@ class StateSpace(Solver):
         rotation = 4e-6 + 1e-7 * p**2 + 4e-10 * p**3 + 2e-10 * N * p if self.separable else 0.0
         rows = D + self.structure.linear.size // (p if self.separable else 1)
         return 3e-6 + rotation + N * (4e-8 + 4e-9 * rows + 3e-10 * rows**2) + moves * (3e-8 * sde + 1.3e-9 * D * rows)
+
+    def compilation(self) -> float:
+        return 8.0
 
     def memory(self) -> float:
         N, K = len(self.points), self.structure.linear.size
@@ -210,9 +212,12 @@ class StateSpace(Solver):
 class PaddedStateSpace(StateSpace):
     """The same filter with slots of weight zero. Its routine serves Matérn 1/2, 3/2 and 5/2, with gaps or without."""
 
-    compilation = 0.3
     degree = 2
     separable = False
+
+    def compilation(self) -> float:
+        """Without cosines, few shapes serve all models, so the wait is seldom."""
+        return super().compilation() if any(block.oscillates for block in self.model.sde) else 0.3
 
     def condition(self, hyper: Hyperparameters, residual: np.ndarray, noise_per_value: np.ndarray) -> Posterior:
         if len(self.points) > _FEW:
