@@ -12,7 +12,7 @@ from pymc_mogp.solvers.choice import AUTO, Exact
 from pymc_mogp.solvers.request import Request
 from pymc_mogp.workflow.spec import FitSpec
 
-_SEARCH = 0.06  # seconds a gradient while kernels are compared
+_SEARCH = 0.02  # seconds a gradient while kernels are compared
 _SEARCH_VALUES = 50_000
 _SMALL = 500  # values, on which every model is within every budget
 _COUPLED = 20  # outputs, beyond which no further B joins the first by itself

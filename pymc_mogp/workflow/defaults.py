@@ -18,13 +18,13 @@ from pymc_mogp.solvers.request import Request
 from pymc_mogp.workflow import budget, seasons
 from pymc_mogp.workflow.approximate import needs_approximation
 from pymc_mogp.workflow.seasons import CALENDAR, Wave
-from pymc_mogp.workflow.spec import MIDDLE, ROUGH, ComponentSpec, FitSpec, LinearSpec
+from pymc_mogp.workflow.spec import MIDDLE, ROUGH, BendSpec, ComponentSpec, FitSpec, LinearSpec
 
 _TREND = Pooling(size=1.0, tilt=0.4, follows=0.25, rigid=True, squarings=2, common=(2.0, 2.0))
 _SEASON = Pooling(size=1.0, tilt=0.4, follows=0.5, common=(0.0, 1.5))
 _EFFECTS = Pooling(size=0.5, tilt=0.4, follows=0.0, common=(0.0, 1.5))
 _NOISE = Pooling(size=1.0, tilt=0.4, follows=1.0, common=(-1.0, 1.5))
-_BEND = 0.25  # of the span: the expected length scale of the trend
+_BEND = 0.05, 0.2  # of the span: the trend's shortest length scale, and the median of what it has beyond that
 _KEPT = 30  # periods, for which a season is expected to keep its shape
 _WAVES = 24, 16, 12, 8, 6, 4, 2, 0  # the most harmonics of all seasons together, as far as the budget allows
 
@@ -71,7 +71,7 @@ def default_spec(table: Table, kernels: Sequence[str] | None, trend: Any, period
     if not exact or (solver == AUTO and needs_approximation(whole, spec)):
         return spec.with_kernels(kernels or ())
     if spec.trend and len(axes) == 1:
-        bend = ComponentSpec(MIDDLE, (math.log(_BEND * span[0]),), (1.0,))
+        bend = BendSpec(MIDDLE, float(_BEND[0] * span[0]), math.log(_BEND[1] * span[0]), 1.0)
         spec = bent if budget.affords(whole, spec, bent := replace(spec, bend=bend), budget.SCALE) else spec
     if spec.noise and _measured_together(table):
         spec = shared if budget.affords(whole, spec, shared := replace(spec, nugget=True), budget.NUGGET) else spec

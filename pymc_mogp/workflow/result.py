@@ -25,7 +25,7 @@ from pymc_mogp.workflow.partitions import predict_partitions
 from pymc_mogp.workflow.storage import SavedFit
 from pymc_mogp.workflow.view import DRAWS, PosteriorView, coordinate_name, thin
 
-_INNER = "_size", "_B", "_corr", "_common", "_gain", "_weight"
+_INNER = "_size", "_B", "_corr", "_common", "_gain", "_weight", "_excess"
 """How the names of those variables end that a summary leaves out, with `ORDER_BOUND`."""
 
 

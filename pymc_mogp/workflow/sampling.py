@@ -21,9 +21,10 @@ from pymc_mogp.workflow.report import Diagnostics
 from pymc_mogp.workflow.search import BRIEF, Candidate
 from pymc_mogp.workflow.spec import FitSpec, Method
 
-_PATIENCE = 2 * 120.0  # seconds of gradients: two minutes on two cores
+_PATIENCE = 2 * 75.0  # seconds of gradients on two cores, which with the search and the compiler make two minutes
 _FRUGAL = {"chains": 2, "draws": 750}  # about the shortest run in which every `r_hat` can settle
-_RETRIES = (0.95, 1.7), (0.99, 3.0)  # `target_accept`, and how many times the usual steps it takes
+_RETRIES = 0.95, 0.99  # of `target_accept`
+_SHORTER = 1.7  # how many times the steps of the run before each of those takes
 _WEIGHED = 200, 3000  # the fewest and the most densities that importance sampling takes
 _ANY_METHOD = {"draws", "random_seed", "cores", "quiet"}
 _LONG = Quickest(30_000)
@@ -34,10 +35,13 @@ def nuts_only(options: Options) -> list[str]:
     return sorted(set(options) - _ANY_METHOD)
 
 
+def _iterations(options: Options) -> int:
+    return options.get("chains", CHAINS) * (options.get("tune", TUNE) + options.get("draws", DRAWS))
+
+
 def _nuts_seconds(gp: MultiOutputGP, size: int, options: Options) -> float:
     """Estimate the time of all gradients. A draw takes more steps the more variables there are."""
-    iterations = options.get("chains", CHAINS) * (options.get("tune", TUNE) + options.get("draws", DRAWS))
-    return iterations * 3.5 * size ** (1 / 3) * gp._solver.cost()
+    return _iterations(options) * 3.5 * size ** (1 / 3) * gp._solver.cost()
 
 
 def infer(
@@ -66,7 +70,7 @@ def infer(
     if method == "nuts":
         return spec, gp, *_nuts(gp, chart, {"progressbar": shown, "quiet": not shown} | options)
     cores = min(options.get("cores", machine.cores()), max(int(machine.memory_limit() // gp._solver.memory()), 1))
-    weighed = int(np.clip(_PATIENCE / 2 / gp._solver.cost(), *_WEIGHED))
+    weighed = int(np.clip(_PATIENCE / 4 / gp._solver.cost(), *_WEIGHED))
     idata, k, ess = run_laplace(chart, weighed, options.get("draws", DRAWS), options.get("random_seed"), cores, shown)
     return spec, gp, idata, Diagnostics(ess=ess, pareto_k=k)
 
@@ -76,13 +80,17 @@ def _nuts(gp: MultiOutputGP, chart: Chart, options: Options) -> tuple[xr.DataTre
     size, settings = chart.density.size, options.get("nuts", {})
     asked = options if _nuts_seconds(gp, size, options) <= _PATIENCE else _FRUGAL | options
     asked = {"chains": CHAINS, "draws": DRAWS} | asked
-    left, longer = _PATIENCE - _nuts_seconds(gp, size, asked), asked | {"draws": 2 * asked["draws"]} | options
-    for target, steps in (*_RETRIES, (1.0, np.inf)):
+    left, longer, retries = _PATIENCE, asked | {"draws": 2 * asked["draws"]} | options, iter(_RETRIES)
+    while True:
         idata = run_nuts(chart, asked)
-        diagnostics, interrupted = convergence(idata), was_interrupted(idata, asked["chains"], asked["draws"])
-        asked = longer | {"nuts": settings | {"target_accept": target}}
-        left -= steps * _nuts_seconds(gp, size, asked)
-        if not diagnostics.failed or interrupted or left < 0 or "target_accept" in settings:
+        diagnostics, retry = convergence(idata), next(retries, None)
+        stopped = was_interrupted(idata, asked["chains"], asked["draws"])
+        if not diagnostics.failed or stopped or retry is None or "target_accept" in settings:
+            break
+        steps = float(idata["sample_stats"]["n_steps"].mean()) * gp._solver.cost()
+        left -= steps * _iterations(asked)
+        asked = longer | {"nuts": settings | {"target_accept": retry}}
+        if _SHORTER * steps * _iterations(asked) > left:
             break
     return idata, diagnostics
 

@@ -72,6 +72,16 @@ class LinearSpec:
 
 
 @dataclass(frozen=True)
+class BendSpec:
+    """A kernel whose length scale is `shortest` plus a log-normal excess, so that it cannot stand in for a scale."""
+
+    kernel: str
+    shortest: float
+    log_excess_mean: float
+    log_excess_sd: float
+
+
+@dataclass(frozen=True)
 class FitSpec:
     """The model of a fit, and how it was run. A file stores each field, so a new option is one more."""
 
@@ -84,7 +94,7 @@ class FitSpec:
     seasons: tuple[ComponentSpec, ...] = ()
     seasonal_axis: int = 0
     trend: LinearSpec | None = None
-    bend: ComponentSpec | None = None
+    bend: BendSpec | None = None
     """The part of the trend that is no straight line."""
     effects: LinearSpec | None = None
     """Those of the covariates."""
@@ -168,9 +178,7 @@ class FitSpec:
         widths = [1] * len(self.schema.axes) + [covariate.width for covariate in self.schema.covariates]
         return [part.tolist() for part in np.split(np.arange(sum(widths)), np.cumsum(widths)[:-1])]
 
-    def _linear(
-        self, name: str, term: LinearSpec, bend: ComponentSpec | None, places: list[list[int]]
-    ) -> cov.Covariance:
+    def _linear(self, name: str, term: LinearSpec, bend: BendSpec | None, places: list[list[int]]) -> cov.Covariance:
         count, width = len(term.columns), sum(map(len, places))
         weights = pm.LogNormal(f"{name}_weight", 0.0, term.log_weight_sd, shape=count) if count > 1 or bend else [1.0]
         parts = []
@@ -178,7 +186,8 @@ class FitSpec:
             centre, unit = (term.centre[k], term.unit[k]) if len(places[column]) == 1 else (0.0, 1.0)  # categories
             parts.append((weights[k] / unit) ** 2 * cov.Linear(width, centre, places[column]))
         if bend:
-            ls = pm.LogNormal(f"{name}_ls", *bend.log_ls_mean, *bend.log_ls_sd)
+            excess = pm.LogNormal(f"{name}_excess", bend.log_excess_mean, bend.log_excess_sd)
+            ls = pm.Deterministic(f"{name}_ls", bend.shortest + excess)
             parts.append(KERNELS[bend.kernel](width, ls, active_dims=list(term.columns)))
         return reduce(add, parts)
 

@@ -216,8 +216,8 @@ class PaddedStateSpace(StateSpace):
     separable = False
 
     def compilation(self) -> float:
-        """Without cosines, few shapes serve all models, so the wait is seldom."""
-        return super().compilation() if any(block.oscillates for block in self.model.sde) else 0.3
+        """The three kernels share the wait. Without cosines a few shapes serve all models, so it is seldom."""
+        return super().compilation() / 3 if any(block.oscillates for block in self.model.sde) else 0.3
 
     def condition(self, hyper: Hyperparameters, residual: np.ndarray, noise_per_value: np.ndarray) -> Posterior:
         if len(self.points) > _FEW:
