@@ -100,7 +100,8 @@ class StateSpace(Solver):
         moves = N if self.separable or self.delays is not None else int(self.points.site[-1]) + 1
         rotation = 4e-6 + 1e-7 * p**2 + 4e-10 * p**3 + 2e-10 * N * p if self.separable else 0.0
         rows = D + self.structure.linear.size // (p if self.separable else 1)
-        return 3e-6 + rotation + N * (4e-8 + 4e-9 * rows + 3e-10 * rows**2) + moves * (3e-8 * sde + 1.3e-9 * D * rows)
+        squares = (3e-10 * N * rows + 1.3e-9 * moves * D) * rows * np.clip(D / 50, 1, 2)  # the first cache is outgrown
+        return 3e-6 + rotation + N * (4e-8 + 4e-9 * rows) + 3e-8 * moves * sde + squares
 
     def compilation(self) -> float:
         return 8.0
