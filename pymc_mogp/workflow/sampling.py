@@ -23,10 +23,11 @@ from pymc_mogp.workflow.spec import FitSpec, Method
 
 _PATIENCE = 2 * 75.0  # seconds of gradients on two cores, which with the search and the compiler make two minutes
 _FRUGAL = {"chains": 2, "draws": 750}  # about the shortest run in which every `r_hat` can settle
-_RETRIES = 0.95, 0.99  # of `target_accept`
+_TARGET, *_RETRIES = 0.85, 0.95, 0.99  # `target_accept`
 _SHORTER = 1.7  # how many times the steps of the run before each of those takes
 _WEIGHED = 200, 3000  # the fewest and the most densities that importance sampling takes
 _ANY_METHOD = {"draws", "random_seed", "cores", "quiet"}
+_MARGIN = 2.0  # the least ratio of the trend's length scale to that of a shorter term
 _LONG = Quickest(30_000)
 
 
@@ -44,6 +45,16 @@ def _nuts_seconds(gp: MultiOutputGP, size: int, options: Options) -> float:
     return _iterations(options) * 3.5 * size ** (1 / 3) * gp._solver.cost()
 
 
+def _one_peak(spec: FitSpec, optimum: xr.DataTree) -> FitSpec:
+    """Return `spec` with a prior that keeps terms from trading places, since chains seldom cross to such a peak."""
+    lengths = optimum["ls"].to_numpy()[0, 0, : len(spec.scales)]
+    if spec.bend:
+        below = lengths[lengths < optimum["trend_ls"].item()]
+        shortest = float(np.max(_MARGIN * below, initial=spec.bend.shortest))
+        spec = replace(spec, bend=replace(spec.bend, shortest=shortest))
+    return replace(spec, order=tuple(map(tuple, lengths.argsort(axis=0).T.tolist()))) if len(lengths) > 1 else spec
+
+
 def infer(
     table: Table, best: Candidate, method: Method | Literal["auto"], options: Options
 ) -> tuple[FitSpec, MultiOutputGP, xr.DataTree, Diagnostics]:
@@ -55,9 +66,7 @@ def infer(
     if method == "map" or (method == "auto" and size > MOST_VARIABLES):
         return replace(spec, method="map"), best.gp, optimum, Diagnostics()
     start = {variable.name: optimum["posterior"][variable.name].to_numpy()[0, 0] for variable in best.gp.model.free_RVs}
-    count = len(spec.scales)
-    order = tuple(map(tuple, start["ls"][:count].argsort(axis=0).T.tolist())) if count > 1 else ()
-    spec = replace(spec, order=order, solver=_LONG if spec.solver == BRIEF else spec.solver)
+    spec = replace(_one_peak(spec, optimum["posterior"]), solver=_LONG if spec.solver == BRIEF else spec.solver)
     gp = spec.build(table)
     if method == "auto":
         method = "nuts" if _nuts_seconds(gp, size, _FRUGAL | options) <= _PATIENCE else "laplace"
@@ -79,7 +88,7 @@ def _nuts(gp: MultiOutputGP, chart: Chart, options: Options) -> tuple[xr.DataTre
     """Sample, and again with shorter steps and more draws while the checks fail and the time allows."""
     size, settings = chart.density.size, options.get("nuts", {})
     asked = options if _nuts_seconds(gp, size, options) <= _PATIENCE else _FRUGAL | options
-    asked = {"chains": CHAINS, "draws": DRAWS} | asked
+    asked = {"chains": CHAINS, "draws": DRAWS} | asked | {"nuts": {"target_accept": _TARGET} | settings}
     left, longer, retries = _PATIENCE, asked | {"draws": 2 * asked["draws"]} | options, iter(_RETRIES)
     while True:
         idata = run_nuts(chart, asked)

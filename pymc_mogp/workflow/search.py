@@ -125,7 +125,7 @@ class KernelSearch:
         """Return the best of one scale. The candidates have the same priors, so their peaks rank them."""
         middle = self.fit(spec.with_kernels((MIDDLE,)))
         others = (self.fit(spec.with_kernels((name,)), middle.point) for name in (ROUGH, SMOOTH))
-        return next((other for other in others if other.logp > middle.logp), middle)
+        return max(middle, *others, key=lambda candidate: candidate.logp)
 
     def paired(self, single: Candidate) -> Candidate:
         """Return `single`, or the best of two scales if the evidence is clearly for it."""

@@ -9,7 +9,8 @@ import pandas as pd
 import pytest
 
 from pymc_mogp import fit
-from pymc_mogp.data.table import SAMPLE, Roles, Table, sample_rows
+from pymc_mogp.data.schema import Roles
+from pymc_mogp.data.table import SAMPLE, Table, sample_rows
 
 DAYS = pd.DatetimeIndex(["2021-03-01", "2021-03-02", "2021-03-04", "2021-03-08"], name="date")
 WIDE = pd.DataFrame({"date": DAYS, "a": [1.0, 2.0, np.nan, 4.0], "b": [5.0, np.nan, 7.0, 8.0]})
@@ -19,7 +20,7 @@ AS_LONG = {"outputs": "ppm", "by": "metal"}
 
 
 def read(frame, inputs="date", outputs=None, by=None, log=False):
-    return Table.read(frame, Roles.read(frame, inputs, outputs, by), log)
+    return Table.read(frame, Roles.read(frame, inputs, outputs, by), "log" if log else None)
 
 
 def dated(values):
