@@ -5,7 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from pymc_mogp import fit
+from pymc_mogp import FitResult, fit
+from pymc_mogp.solvers.choice import Exact
 from tests import reference
 
 LABELS = ["Rodriguez, R.", "PM2.5/h", "$x_1$", "température"]
@@ -92,6 +93,83 @@ def dense_gp(result, X, y, chain=0, draw=0, known_levels=False):
     terms = [(at["LCM_B"].to_numpy()[0], reference.kernel("Matern32", at["ls"].to_numpy()[0]))]
     gp = reference.with_unknown_levels(terms, X, y, np.diag(at["y_noise"].to_numpy()[output] ** 2))
     return replace(gp, levels=None) if known_levels else gp
+
+
+def with_solver(result, name):
+    saved = result._stored()
+    return FitResult(saved._replace(spec=replace(saved.spec, solver=Exact(name))))
+
+
+def business(n=40):
+    """Quarterly values with a trend, a season, two covariates, partly shared noise and a gap. Longer ones go on."""
+    rng, t = np.random.default_rng(0), np.arange(400)
+    price, shop = rng.uniform(8, 12, 400), rng.integers(3, size=400)
+    common = 0.3 * t + 2 * np.sin(np.pi * t / 2) + np.cos(np.pi * t) + shop - 1 + np.sin(t / 3) / 3
+    values = 30 + np.outer(common + rng.normal(0, 0.1, 400), [1, 2]) + np.outer(price, [-0.5, 0.25])
+    values += rng.normal(0, 0.1, values.shape)
+    values[18:24, 1] = np.nan
+    frame = pd.DataFrame(values, columns=["a", "b"]).assign(price=price, shop=np.array(["east", "north", "west"])[shop])
+    return frame.assign(date=pd.date_range("2000", periods=400, freq="QS"))[:n]
+
+
+class Written:
+    """The model of the manual as dense matrices, at the optimum of a fit to the `first` rows of `business`."""
+
+    def __init__(self, result, frame, errors=0.0, first=None):
+        self.at = {name: x.to_numpy()[0, 0] for name, x in result.idata["posterior"].data_vars.items()}
+        self.kernels, self.frame = [name.title() for name in result._spec.kernels], frame
+        first = frame if first is None else first
+        self.first = first.melt(["date", "price", "shop"], ["a", "b"]).dropna()
+        self.level, self.spread = first[["a", "b"]].mean().to_numpy(), first[["a", "b"]].std(ddof=0).to_numpy()
+        y = (frame[["a", "b"]] - self.level).to_numpy().ravel()
+        self.seen = ~np.isnan(y)
+        self.y, self.shared = y[self.seen], self.at.get("y_noise_B", np.zeros((2, 2)))
+        self.own = self.at["y_noise"] ** 2 - self.shared.diagonal()
+        C = self.signal(frame, frame) + self.nugget(frame, frame)
+        self.C = (C + np.diag((np.tile(self.own, (len(frame), 1)) + errors**2).ravel()))[self.seen][:, self.seen]
+
+    def days(self, frame):
+        return ((frame.date - self.first.date.min()).dt.days).to_numpy(float)[:, None]
+
+    def signal(self, A, B):
+        at, a, b, t = self.at, self.days(A), self.days(B), self.days(self.first)
+        kernels = [
+            reference.kernel(name, ls)(a, b) for name, ls in zip([*self.kernels, "Matern12"], at["ls"], strict=True)
+        ]
+        kernels[-1] *= sum(
+            w * np.cos(2 * np.pi * h * (a - b.T) / 365.2425) for h, w in enumerate(at["season_0_shares"], 1)
+        )
+        line = at["trend_weight"] ** 2 * (a - t.mean()) * (b - t.mean()).T / t.var()
+        trend = line + reference.kernel("Matern32", at["trend_ls"])(a, b)
+        price, (slope, step) = self.first.price, at["covariates_weight"] ** 2
+        effects = slope * np.outer(A.price - price.mean(), B.price - price.mean()) / price.var(ddof=0)
+        effects += step * np.equal.outer(A.shop.to_numpy(), B.shop.to_numpy())
+        matrices = [*at["LCM_B"], at["trend_B"], at["covariates_B"], np.diag((10 * self.spread) ** 2)]
+        return sum(map(np.kron, [*kernels, trend, effects, np.ones(line.shape)], matrices, strict=True))
+
+    def nugget(self, A, B):
+        return np.kron(self.days(A) == self.days(B).T, self.shared)
+
+    def conditional(self, new, pred_noise=True):
+        """A value that is missing at a known date shares the nugget there. One that is known gets a new one."""
+        cross, prior = self.signal(new, self.frame), self.signal(new, new)
+        if pred_noise:
+            missing = ~np.kron(self.days(new) == self.days(self.frame).T, np.eye(2))[:, self.seen].any(axis=1)
+            cross += missing[:, None] * self.nugget(new, self.frame)
+            prior += (missing[:, None] == missing) * self.nugget(new, new) + np.diag(np.tile(self.own, len(new)))
+        weights = np.linalg.solve(self.C, cross[:, self.seen].T)
+        return np.tile(self.level, len(new)) + self.y @ weights, prior - cross[:, self.seen] @ weights
+
+    def coefficients(self):
+        """The mean and the sd of the slope in the price, and of each shop less the average shop."""
+        price, shops = self.frame.price - self.first.price.mean(), pd.get_dummies(self.frame.shop).to_numpy(float)
+        variances = self.at["covariates_weight"][[0, 1, 1, 1]] ** 2 / [self.first.price.var(ddof=0), 1, 1, 1]
+        P = np.kron(np.diag(variances), self.at["covariates_B"])
+        cross = np.kron(np.column_stack([price, shops]), np.eye(2))[self.seen] @ P
+        contrasts = np.kron(np.eye(4) - np.outer(*[[0, 1, 1, 1]] * 2) / 3, np.eye(2))
+        covariance = contrasts @ (P - cross.T @ np.linalg.solve(self.C, cross)) @ contrasts.T
+        mean = contrasts @ cross.T @ np.linalg.solve(self.C, self.y)
+        return mean.reshape(4, 2), np.sqrt(covariance.diagonal()).reshape(4, 2)
 
 
 def sines(seed):

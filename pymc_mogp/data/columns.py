@@ -156,4 +156,4 @@ class Axis:
             return f"{float(f'{length:.3g}'):,g}"
         units = [("years", 365.25), ("days", 1), ("hours", 1 / 24), ("min", 1 / 1440), ("s", 1 / 86400)]
         name, size = next((unit for unit in units if length >= 2 * unit[1]), units[-1])
-        return f"{length / size:.3g} {name}"
+        return f"{float(f'{length / size:.3g}'):,g} {name}"

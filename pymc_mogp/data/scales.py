@@ -83,7 +83,7 @@ class DefaultPriors:
         logs = np.log(np.maximum(variance, 1e-12)) / 2
         # Least squares for the log ratios of all pairs, with one more equation that ties each unit to its spread.
         shifts = np.linalg.solve(np.diag(1 + weights.sum(axis=1)) - weights, (weights * (logs - logs.T)).sum(axis=1))
-        return tuple((self.spread * np.exp(shifts)).tolist())
+        return tuple((np.exp(shifts) * self.spread).tolist())
 
     def of_outputs(self, chosen: np.ndarray) -> Self:
         """Return the priors of the outputs numbered in `chosen`."""

@@ -594,7 +594,7 @@ class MultiOutputGP(GaussianProcess):
             raise ValueError(f"`component` must be a whole number from 0 to {count - 1}, not {component!r}.")
         if pred_noise and self._observed.observations.latent:
             raise ValueError("After `prior` the noise belongs to your own likelihood, so `pred_noise` cannot add it.")
-        return MarginalConditional(self._observed, pred_noise, None if component is None else component % count)
+        return MarginalConditional(self._observed, pred_noise, None if component is None else [component % count])
 
     @property
     def _observed(self) -> MarginalGP:

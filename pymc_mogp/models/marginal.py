@@ -1,6 +1,6 @@
 """A GP with kernels, tied to its training data: their density, and the conditional given them."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -160,16 +160,16 @@ class MarginalGP(MarginalLikelihood):
 
 
 class MarginalConditional(Conditional):
-    """The whole function with its mean, or one `component` without it.
+    """The whole function with its mean, or some `components` without it.
 
     White terms, and the noise but for a nugget if `pred_noise`, are independent of the data. They make up `fresh`.
     """
 
-    def __init__(self, likelihood: MarginalGP, pred_noise: bool, component: int | None) -> None:
+    def __init__(self, likelihood: MarginalGP, pred_noise: bool, components: Collection[int] | None) -> None:
         self.likelihood, self.form = likelihood, likelihood.form
-        self.whole = component is None
+        self.whole = components is None
         self.graphs = [*likelihood.graphs, likelihood.observations.y]
-        self.terms = [term for term in likelihood.terms if component in (None, term.component)]
+        self.terms = [term for term in likelihood.terms if components is None or term.component in components]
         noise = likelihood.noise if pred_noise else Noise()
         self.terms += [term for term in noise.terms if self.whole and term.component == NUGGET]
         self.components = frozenset(term.component for term in self.terms)

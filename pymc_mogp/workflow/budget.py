@@ -12,7 +12,7 @@ from pymc_mogp.solvers.choice import AUTO, Exact
 from pymc_mogp.solvers.request import Request
 from pymc_mogp.workflow.spec import FitSpec
 
-_SEARCH = 0.02  # seconds a gradient while kernels are compared
+_SEARCH = 0.02, 0.06  # seconds a gradient while kernels are compared: on a series, which has more terms, and elsewhere
 _SEARCH_VALUES = 50_000
 _SMALL = 500  # values, on which every model is within every budget
 _COUPLED = 20  # outputs, beyond which no further B joins the first by itself
@@ -57,10 +57,11 @@ def affords(table: Table, plain: FitSpec, rich: FitSpec, limit: Limit) -> bool:
 
 def for_search(table: Table, spec: FitSpec) -> Table:
     """Return `table`, or a part of it on which the exact solvers fit `spec` quickly."""
-    if len(table.rows) <= _SEARCH_VALUES and cost(table, spec) <= _SEARCH:
+    seconds = _SEARCH[len(table.schema.axes) > 1]
+    if len(table.rows) <= _SEARCH_VALUES and cost(table, spec) <= seconds:
         return table
     size = min(0.7 * len(table.rows), _SEARCH_VALUES)
-    while cost(part := _clusters(table, size), spec) > _SEARCH and size > 30 * len(table.schema.labels):
+    while cost(part := _clusters(table, size), spec) > seconds and size > 30 * len(table.schema.labels):
         size *= 0.7
     return part
 

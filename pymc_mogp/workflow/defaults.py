@@ -129,7 +129,7 @@ def _with_calendar(table: Table, spec: FitSpec) -> FitSpec:
     covered = np.ptp(table.inputs) + 2 * spacing
     periods = [period for period in CALENDAR.values() if 1.9 * spacing < period <= covered / 2]
     seasonal = _with_seasons(table, spec, periods, required=False) if periods else spec
-    if not seasonal.seasons or budget.within(table, spec, seasonal, budget.ANY_SEASON):
+    if not seasonal.seasons or budget.affords(table, spec, seasonal, budget.ANY_SEASON):
         return seasonal
     names = [name for name, period in CALENDAR.items() if period in [season.period for season in seasonal.seasons]]
     warn(f"The values show seasons that would take very long with so many outputs. To fit them, pass period={names}.")

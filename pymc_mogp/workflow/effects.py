@@ -1,4 +1,4 @@
-"""The trend and the covariates' effects: differences of one component between two rows."""
+"""The trend and the covariates' effects: differences of some components between two rows."""
 
 from typing import NamedTuple
 
@@ -9,9 +9,11 @@ from pymc_mogp.data.columns import Axis
 from pymc_mogp.data.covariates import Covariate
 from pymc_mogp.data.labels import label_array
 from pymc_mogp.data.table import Table
+from pymc_mogp.models.gp import MultiOutputGP
+from pymc_mogp.models.marginal import MarginalConditional
 from pymc_mogp.models.mixture import levels, summarise
 from pymc_mogp.workflow.seasons import CALENDAR
-from pymc_mogp.workflow.spec import FitSpec
+from pymc_mogp.workflow.spec import ROUGH, FitSpec
 from pymc_mogp.workflow.view import PosteriorView
 
 
@@ -38,20 +40,29 @@ def _of_covariate(covariate: Covariate, column: int, centre: float, unit: float)
     return [_Change(f"{covariate.name}={label}", column, np.nan, k, 1) for k, label in enumerate(covariate.categories)]
 
 
+def _slow(posterior: PosteriorView, spec: FitSpec, table: Table) -> list[int]:
+    """Return the smooth scales of a series that are over half its record long, and so pass for a trend."""
+    lengths = posterior.idata["posterior"]["ls"].median(["chain", "draw"]).to_numpy()
+    long = (lengths > np.ptp(table.inputs, axis=0) / 2).all(axis=1) & (len(spec.schema.axes) == 1)
+    return [q for q, kernel in enumerate(spec.kernels) if kernel != ROUGH and long[q]]
+
+
 def effects(posterior: PosteriorView, spec: FitSpec, table: Table, prob: float, draws: int | None) -> xr.Dataset:
     """Return the summaries of every effect on every output."""
     levels(prob)
-    schema, changes = spec.schema, {}
+    schema = spec.schema
+    changes: dict[tuple[int, ...], list[_Change]] = {}
     if spec.trend:
         along = [_of_trend(schema.axes[k], k, table.inputs[:, k]) for k in spec.trend.columns]
-        changes[len(spec.components)] = along
+        changes[*_slow(posterior, spec, table), len(spec.components)] = along
     if spec.effects:
         each = zip(schema.covariates, spec.effects.columns, spec.effects.centre, spec.effects.unit, strict=True)
-        changes[posterior.gp.num_components - 1] = [change for parts in each for change in _of_covariate(*parts)]
+        changes[(posterior.gp.num_components - 1,)] = [change for parts in each for change in _of_covariate(*parts)]
     if not changes:
         raise ValueError("This fit has neither a trend nor covariates. Pass `trend=True` or `covariates=` to `fit`.")
-    moments = [_moments(posterior, table, component, own, draws) for component, own in changes.items()]
-    found = summarise(*np.concatenate(moments, axis=-1), prob, median=True)
+    moments = [_moments(posterior, table, components, own, draws) for components, own in changes.items()]
+    means, variances = np.concatenate(moments, axis=-1)
+    found = summarise(means, variances, prob, median=True)
     coords = {
         "effect": [change.name for own in changes.values() for change in own],
         "output": label_array(schema.labels),
@@ -62,7 +73,7 @@ def effects(posterior: PosteriorView, spec: FitSpec, table: Table, prob: float, 
 
 
 def _moments(
-    posterior: PosteriorView, table: Table, component: int, changes: list[_Change], draws: int | None
+    posterior: PosteriorView, table: Table, components: tuple[int, ...], changes: list[_Change], draws: int | None
 ) -> np.ndarray:
     """Return the means and the variances, ``(2, draws, changes × outputs)``."""
     rows = np.tile(table.predictors[0], (len(changes), 2, 1))
@@ -70,7 +81,9 @@ def _moments(
         pair[:, change.column] = change.start, change.end
     steps = np.kron(np.diag([1 / change.per for change in changes]), [-1.0, 1.0])
     contrasts = np.kron(steps, np.eye(len(posterior.labels)))
-    conditional, X, thinned = posterior.ask(rows.reshape(2 * len(changes), -1), False, component, draws)
+    _, X, thinned = posterior.ask(rows.reshape(2 * len(changes), -1), False, None, draws)
+    assert isinstance(posterior.gp, MultiOutputGP)
+    conditional = MarginalConditional(posterior.gp._observed, False, components)
     each = (conditional.moments(thinned[k], X, "covariance") for k in range(len(thinned)))
     found = [(contrasts @ mean, np.maximum(np.sum(contrasts @ C * contrasts, axis=1), 0)) for mean, C in each]
     return np.swapaxes(found, 0, 1)

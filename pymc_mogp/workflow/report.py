@@ -72,7 +72,7 @@ def _transforms(schema: Schema) -> str:
     return f" ({', '.join(f'{label!r} as {scale}' for label, scale in named[:13])})"
 
 
-def _terms(spec: FitSpec, posterior: xr.DataTree) -> list[str]:
+def _terms(spec: FitSpec, posterior: xr.Dataset) -> list[str]:
     """Describe each component."""
     axes, terms = spec.schema.axes, []
     lengths = posterior["ls"].median(["chain", "draw"]).to_numpy()
@@ -93,7 +93,7 @@ def _terms(spec: FitSpec, posterior: xr.DataTree) -> list[str]:
 
 def describe(spec: FitSpec, count: int, solver: Solver, idata: xr.DataTree, diagnostics: Diagnostics) -> str:
     """Return the text of a result's ``repr``."""
-    schema, posterior = spec.schema, idata["posterior"]
+    schema, posterior = spec.schema, idata["posterior"].to_dataset()
     shown = ", ".join(map(repr, schema.labels[:13])) + (", …" if len(schema.labels) > 13 else "")
     lines = [("outputs", shown + _transforms(schema))]
     lines += [(f"component {q}", text) for q, text in enumerate(_terms(spec, posterior))]

@@ -45,7 +45,7 @@ def _nuts_seconds(gp: MultiOutputGP, size: int, options: Options) -> float:
     return _iterations(options) * 3.5 * size ** (1 / 3) * gp._solver.cost()
 
 
-def _one_peak(spec: FitSpec, optimum: xr.DataTree) -> FitSpec:
+def _one_peak(spec: FitSpec, optimum: xr.Dataset) -> FitSpec:
     """Return `spec` with a prior that keeps terms from trading places, since chains seldom cross to such a peak."""
     lengths = optimum["ls"].to_numpy()[0, 0, : len(spec.scales)]
     if spec.bend:
@@ -66,7 +66,9 @@ def infer(
     if method == "map" or (method == "auto" and size > MOST_VARIABLES):
         return replace(spec, method="map"), best.gp, optimum, Diagnostics()
     start = {variable.name: optimum["posterior"][variable.name].to_numpy()[0, 0] for variable in best.gp.model.free_RVs}
-    spec = replace(_one_peak(spec, optimum["posterior"]), solver=_LONG if spec.solver == BRIEF else spec.solver)
+    spec = replace(
+        _one_peak(spec, optimum["posterior"].to_dataset()), solver=_LONG if spec.solver == BRIEF else spec.solver
+    )
     gp = spec.build(table)
     if method == "auto":
         method = "nuts" if _nuts_seconds(gp, size, _FRUGAL | options) <= _PATIENCE else "laplace"

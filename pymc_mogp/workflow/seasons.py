@@ -62,7 +62,7 @@ def _p_values(t: np.ndarray, y: np.ndarray, waves: Sequence[Wave]) -> np.ndarray
     variance = np.maximum(y[rows] @ y[rows] - gains.cumsum(), 1e-10 * len(rows)) / freedom
     for k, wave in enumerate(waves):
         own = 1 + np.flatnonzero([other.period == wave.period for other in waves[: k + 1]])
-        for test, (members, last) in enumerate([([1 + k], -1), (own, 1 + k)]):
+        for test, (members, last) in enumerate([(own[-1:], -1), (own, 1 + k)]):
             if rank := ranks[members].sum():
                 found[test, k] = fdtrc(rank, freedom[last], gains[members].sum() / rank / variance[last])
     return found

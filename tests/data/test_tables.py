@@ -150,7 +150,7 @@ def test_a_change_of_the_clocks_counts_as_elapsed_time():
         (dated(["2021-03-01", "2021-03-02", "2021-03-03", "Total"]), {}, "'date' holds 'Total' in row 3"),
         (LONG.assign(other=1.0), {"by": "metal"}, "the one column of values"),
         (WIDE, {"method": "MAP"}, "`method` must be"),
-        (WIDE, {"transform": "sqrt"}, "`transform` must be"),
+        (WIDE, {"transform": "root"}, "`transform` must be"),
         (WIDE, {"kernel": "matern"}, "`kernel` must be.*matern32"),
         (WIDE, {"solver": "fast"}, "`solver` must be"),
         (WIDE, {"solver": "statespace", "kernel": "expquad"}, "does not apply"),

@@ -181,7 +181,7 @@ def test_auto_finds_the_smoothness_and_the_scales(terms, noise, expected):
     values = tables.draw(
         np.random.default_rng(1), np.arange(150), [(B, *t) for B, t in zip(matrices, terms, strict=True)], noise
     )
-    result = quick(pd.DataFrame(values), "index", kernel="auto")
+    result = quick(pd.DataFrame(values), "index", kernel="auto", trend=False)
     chosen = [line for line in repr(result).splitlines() if "component" in line]
     assert len(chosen) == len(expected) and all(name in line for name, line in zip(expected, chosen, strict=True))
     if len(terms) == 2:
@@ -191,14 +191,13 @@ def test_auto_finds_the_smoothness_and_the_scales(terms, noise, expected):
 def test_a_long_scale_is_a_multiple_of_the_short_one_until_it_departs():
     result = quick(tables.series(("a", "b", "c")), kernel="matern32+matern12")
     model, scale, partial = result.model, np.array([1.0, 2.0, 0.5]), np.array([0.9, 0.3, 0.6])
-    names = ["LCM_0_scale", "LCM_0_partial", "LCM_1_size", "LCM_1_tilt", "LCM_1_shift"]
+    names = ["LCM_0_scale", "LCM_0_partial", "LCM_1_size", "LCM_1_tilt", "LCM_1_shift", "LCM_1_gain"]
     B = Interpreted([model[name] for name in names], model["LCM_B"])
-    short, long = B(scale, partial, 3.0, np.zeros(2), np.zeros(3))
+    short, long = B(scale, partial, 3.0, np.zeros(2), np.zeros(3), 1.0)
     assert_close(long, short * long[0, 0] / short[0, 0])
-    spread = tables.series(("a", "b", "c")).iloc[:, 1:].std(ddof=0).to_numpy()
-    assert_close(np.mean(long.diagonal() / spread**2), 9.0)
-    long = B(scale, partial, 3.0, np.ones(2), np.array([-2.0, 0, 0]))[1]
-    assert_close(long[0, 1] / np.sqrt(long[0, 0] * long[1, 1]), np.tanh(np.arctanh(0.8) + 0.15 * np.sinh(-2.4)))
+    assert_close(np.mean(long.diagonal() / np.square(result.gp._priors.unit)), 9.0)
+    long = B(scale, partial, 3.0, np.ones(2), np.array([-2.0, 0, 0]), 1.5)[1]
+    assert_close(long[0, 1] / np.sqrt(long[0, 0] * long[1, 1]), np.tanh(1.5 * np.arctanh(0.8) + 0.15 * np.sinh(-2.4)))
 
 
 def test_a_result_can_be_pickled(result):

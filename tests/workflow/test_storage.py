@@ -50,11 +50,12 @@ def test_a_file_holds_its_priors_and_loading_derives_none(tmp_path, monkeypatch)
         model = result.model
         return Interpreted(model.value_vars, model.logp())(*model.initial_point().values())
 
-    result = quick(FRAME, kernel="matern32+matern12", period="week")
+    result = quick(FRAME, kernel="matern32+matern12", period="week", trend=True)
     result.save(tmp_path / "fit.nc")
     monkeypatch.delattr("pymc_mogp.models.gp.default_priors")
-    monkeypatch.delattr("pymc_mogp.workflow.spec.FitSpec._log_ls_prior")
-    monkeypatch.delattr("pymc_mogp.workflow.spec._HARMONICS")
+    monkeypatch.delattr("pymc_mogp.workflow.spec.FitSpec.log_ls_at")
+    for name in ("spec._LONGER", "defaults._SEASON", "defaults._TREND", "defaults._BEND", "seasons.supported"):
+        monkeypatch.delattr(f"pymc_mogp.workflow.{name}")
     loaded = load(tmp_path / "fit.nc")
     assert loaded._spec == result._spec and log_posterior(loaded) == log_posterior(result)
     assert_same(loaded, result)

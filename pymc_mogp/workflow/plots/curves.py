@@ -46,13 +46,18 @@ def _line(posterior: PosteriorView, column: int, end: float | None) -> np.ndarra
     Among few data the line is finer, unless a season makes up shapes between them.
     """
     known = np.unique(posterior.observed[0][:, column])
+    last = known[-1] if end is None else end
+    if not 1 < len(known) <= _MOST_STEPS:
+        return np.linspace(known[0], last, _STEPS if len(known) < 2 else _MOST_STEPS)
+    span, gaps = last - known[0], np.diff(known)
+    usual = np.quantile(gaps, 0.5, method="lower")
+    step = max(gaps[abs(gaps / usual - 1) < 0.15].mean(), span / _MOST_STEPS)  # months differ in length
+    if len(known) < _DENSE and not any(name.startswith("season") for name in posterior.components):
+        step = span / _STEPS
+    elif end is not None:
+        end = known[-1] + step * max(np.rint((end - known[-1]) / step), 1)
     stops = np.append(known, [] if end is None else end)
-    span, gaps = np.ptp(stops), np.diff(stops)
-    if len(known) < 2 or len(known) > _MOST_STEPS:
-        return np.linspace(stops[0], stops[-1], _STEPS if len(known) < 2 else _MOST_STEPS)
-    fine = len(known) < _DENSE and not any(name.startswith("season") for name in posterior.components)
-    step = span / _STEPS if fine else max(np.median(np.diff(known)), span / _MOST_STEPS)
-    counts = np.maximum(np.rint(gaps / step), 1).astype(int)
+    counts = np.maximum(np.rint(np.diff(stops) / step), 1).astype(int)
     pieces = (np.linspace(a, b, n, endpoint=False) for a, b, n in zip(stops, stops[1:], counts, strict=False))
     line = np.concatenate([*pieces, stops[-1:]])
     mixed = np.mean(counts[: len(known) - 1] > 1) > 0.1  # a shared nugget would make a spike at each of the data
