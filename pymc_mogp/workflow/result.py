@@ -2,7 +2,7 @@
 
 import os
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -52,8 +52,13 @@ class FitResult:
 
     def __init__(self, saved: SavedFit, gp: MultiOutputGP | None = None) -> None:
         self._spec, self._table, self.idata, self._diagnostics = saved
-        self.gp = gp or self._spec.build(self._table)
+        if gp or not self._spec.solver.exact:  # an approximation may refuse the data
+            self.gp = gp or self._spec.build(self._table)
+
+    @cached_property
+    def gp(self) -> MultiOutputGP:
         """The GP, on stacked data. Dates enter it as days from the first one, and covariates follow the inputs."""
+        return self._spec.build(self._table)
 
     @property
     def model(self) -> pm.Model:

@@ -17,7 +17,7 @@ from pathlib import Path
 HERE = Path(__file__).parent
 TABLES = HERE.parents[1] / "docs" / "tables"
 SUITES = sorted(path.stem.removeprefix("bench_") for path in HERE.glob("bench_*.py"))
-ALL_CORES = {"accelerator", "fit", "fit_converge", "fit_nuts", "posterior", "short", "scripts", "dask"}
+ALL_CORES = {"accelerator", "fit", "fit_converge", "fit_nuts", "posterior", "league", "unseen", "scripts", "dask"}
 
 
 def markdown(rows):

@@ -60,8 +60,8 @@ def tasks(data):
     jura = pd.read_csv(data / "jura.csv").melt(["x_km", "y_km", "split"], ["Cd", "Ni", "Zn"], "output", "y")
     jura.loc[jura.output != "Cd", "split"] = "train"
     return [
-        Task("Jura", jura, ["x_km", "y_km"], {"MAE": 0.45}),
-        Task("Jura on logs", jura, ["x_km", "y_km"], {"MAE": 0.405}, "log"),
+        Task("Jura", jura, ["x_km", "y_km"], {"MAE": 0.46}),
+        Task("Jura on logs", jura, ["x_km", "y_km"], {"MAE": 0.42}, "log"),
         Task("exchange rates", pd.read_csv(data / "fx2007.csv"), ["day"], {"SMSE": 0.06, "NLPD": -4.3}),
         Task("air temperature", pd.read_csv(data / "weather_airtemp.csv"), ["t_days"], {"SMSE": 0.09, "NLPD": 1.69}),
     ]

@@ -30,6 +30,11 @@ def result():
     return quick(FRAME, kernel="matern32+matern12", transform="log")
 
 
+@pytest.fixture(scope="module")
+def seasonal():
+    return quick(tables.business(), covariates=["price", "shop"], period="year", trend=True)
+
+
 def block(form):
     """A model block with a sampled length scale, a trace of two draws, and the reference for each."""
     x, B = np.arange(30.0), coupled(2, 0.8)
@@ -172,3 +177,43 @@ def test_mistakes_are_named(result):
     ]:
         with pytest.raises((TypeError, ValueError), match=message):
             call()
+
+
+@pytest.mark.parametrize(
+    "horizon", ["2 years", "24 months", "730D", pd.Timedelta(days=730), "2011-10", pd.Timestamp("2011-10")]
+)
+def test_a_forecast_needs_only_its_horizon(seasonal, horizon):
+    data, median = seasonal.plot(horizon=horizon, at={"shop": "west", "price": 9})[0].lines
+    new = tables.business(48).assign(shop="west", price=9)
+    assert abs(median.get_xydata()[:, 0] - dates.date2num(new.date)).max() < 2  # quarters differ in length
+    assert_close(median.get_ydata(), seasonal.predict(new)["median"][:, 0].to_numpy(), 0.005)
+    assert data.get_label() == "data, adjusted" and abs(data.get_ydata() - median.get_ydata()[:40]).max() < 0.5
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"horizon": 8}, "must be a length"),
+        ({"horizon": "2001"}, "beyond the last"),
+        ({"horizon": "9D", "x": []}, "not both"),
+    ],
+)
+def test_bad_horizons(seasonal, arguments, message):
+    with pytest.raises(ValueError, match=message):
+        seasonal.plot(**arguments)
+
+
+def test_a_curve_has_the_spacing_of_its_data_also_in_holes():
+    t = np.delete(np.arange(900.0), np.s_[300:700])
+    [panel] = quick(pd.DataFrame({"y": np.sin(t) + np.cos(t**2) / 9}, t), None).plot(horizon=50)
+    assert_close(panel.lines[1].get_xdata(), np.arange(950.0))
+
+
+@pytest.mark.parametrize(
+    ("third", "names"), [(np.arange(30) % 3, ["Lon", "lat_deg"]), (pd.date_range("2020", periods=30), ["u", "v"])]
+)
+def test_two_coordinates_among_three_inputs_make_a_map(third, names):
+    frame = pd.DataFrame(np.random.default_rng(0).random((30, 3)), columns=[*names, "value"]).assign(third=third)
+    result = quick(frame, ["third", *names])
+    [[mean, _]] = result.plot(resolution=5)
+    assert [mean.get_xlabel(), mean.get_ylabel()] == names and result.plot(along="third").shape == (1,)

@@ -28,7 +28,8 @@ def plot_maps(
     Parameters
     ----------
     along : list of two labels, optional
-        The input columns on the horizontal and the vertical axis; by default the first two that `at` leaves free.
+        The input columns on the horizontal and the vertical axis; by default the coordinates, or else
+        the first two that `at` leaves free.
     component : int, optional
         Only this term, without the mean.
     pred_noise : bool
