@@ -154,7 +154,10 @@ class Written:
         """A value that is missing at a known date shares the nugget there. One that is known gets a new one."""
         cross, prior = self.signal(new, self.frame), self.signal(new, new)
         if pred_noise:
-            missing = ~np.kron(self.days(new) == self.days(self.frame).T, np.eye(2))[:, self.seen].any(axis=1)
+            alike = (
+                new[["date", "price", "shop"]].to_numpy()[:, None] == self.frame[["date", "price", "shop"]].to_numpy()
+            ).all(-1)
+            missing = ~np.kron(alike, np.eye(2))[:, self.seen].any(axis=1)
             cross += missing[:, None] * self.nugget(new, self.frame)
             prior += (missing[:, None] == missing) * self.nugget(new, new) + np.diag(np.tile(self.own, len(new)))
         weights = np.linalg.solve(self.C, cross[:, self.seen].T)

@@ -228,7 +228,7 @@ def covariance(groups: Sequence[Group], A: Variable, B: Variable | None = None) 
 def kernel_at(hyper: Hyperparameters, group: Group, points: Points) -> np.ndarray:
     """Evaluate a group's ``k`` among the distinct inputs of `points`, or among their rows if it is `per_row`."""
     if group.stationary:
-        slot, *lags = points.lags
+        slot, *lags = points.lags(1 + max((c for factor in group.factors for c in factor.active), default=0))
         return hyper(group.of_lags, *lags).take(slot, mode="wrap")
     return hyper(group.between, points.rows if group.per_row else points.inputs)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from datetime import date
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ def _factorize(values: pd.Series) -> tuple[np.ndarray, list[Label]]:
     codes, distinct = pd.factorize(values)
     blank = [k for k, label in enumerate(distinct) if not plain(label)]
     refuse_rows(np.isin(codes, [-1, *blank]), values, _MISSING)
-    return codes, list(map(as_label, distinct))
+    return codes, [as_label(pd.Timestamp(label) if isinstance(label, date) else label) for label in distinct]
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,11 @@ class Covariate:
     def of(cls, values: pd.Series) -> Covariate:
         """Return the covariate that suits `values`: text and categorical columns hold categories."""
         name, declared = as_label(values.name), isinstance(values.dtype, pd.CategoricalDtype)
-        if not declared and types.infer_dtype(values.dropna().astype(object)) not in ("string", "mixed", "mixed-integer"):
+        if not declared and types.infer_dtype(values.dropna().astype(object)) not in (
+            "string",
+            "mixed",
+            "mixed-integer",
+        ):
             return cls(name)
         labels = _factorize(values)[1]
         numeric = pd.Series(labels, dtype=str).str.fullmatch(r"\s*[<>]?\s*[-+]?[\d.,]+([eE][-+]?\d+)?\s*%?\s*")
@@ -51,7 +56,7 @@ class Covariate:
 
     def extended(self, values: pd.Series) -> Covariate:
         """Return the covariate with any new categories in `values`."""
-        return self.including(_factorize(values)[1]) if self.categories else self
+        return self.including(self._read(values)[1]) if self.categories else self
 
     @property
     def width(self) -> int:
@@ -61,7 +66,7 @@ class Covariate:
     def encode(self, values: pd.Series) -> np.ndarray:
         """Return the numbers, or each category's own. An unseen category gets the next."""
         if self.categories:
-            codes, labels = _factorize(values)
+            codes, labels = self._read(values)
             return np.array(find(labels, self.categories), float)[codes] % self.width
         values = typed(values)
         if values.dtype.kind != "f":
@@ -69,6 +74,19 @@ class Covariate:
         refuse_rows(values.isna(), values, _MISSING)
         refuse_rows(np.isinf(values), values, "a covariate must be finite")
         return values.to_numpy()
+
+    def _read(self, values: pd.Series) -> tuple[np.ndarray, list[Label]]:
+        """Factorize new values. One that only seems to be an unseen category is refused."""
+        codes, labels = _factorize(values)
+        folded, texts = (
+            {plain(known).casefold() for known in self.categories},
+            {type(x) is str for x in self.categories},
+        )
+        for k in np.flatnonzero(np.less(find(labels, self.categories), 0)):
+            if plain(labels[k]).casefold() in folded or (type(labels[k]) is str) not in texts:
+                rule = f"the known categories are written as {list(self.categories[:12])}"
+                refuse_rows(codes == k, values, rule)
+        return codes, labels
 
     def decode(self, x: np.ndarray) -> Any:
         """Undo `encode`."""

@@ -103,11 +103,16 @@ class Points:
         """Each point's inputs and output index, ``(N, d + 1)``."""
         return np.column_stack([self.inputs[self.position], self.output])
 
+    def lags(self, width: int) -> list[np.ndarray]:
+        """Return the `lag_table` of the first `width` columns of `inputs`, with a symmetric `slot`."""
+        if width not in self._lags:
+            slot, *lags = lag_table(self.inputs[:, :width])
+            self._lags[width] = [np.maximum(slot, slot.T, dtype=np.intp), *lags]  # `take` would convert it each time
+        return self._lags[width]
+
     @cached_property
-    def lags(self) -> list[np.ndarray]:
-        """The `lag_table` of `inputs`, with a symmetric `slot`."""
-        slot, *lags = lag_table(self.inputs)
-        return [np.maximum(slot, slot.T, dtype=np.intp), *lags]  # `take` would convert it at each call
+    def _lags(self) -> dict[int, list[np.ndarray]]:
+        return {}
 
     @cached_property
     def site_position(self) -> np.ndarray:

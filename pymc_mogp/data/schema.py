@@ -58,8 +58,10 @@ class Roles:
     ) -> Roles:
         """Check `fit`'s arguments. `frame` may be empty."""
         by = None if by is None else as_label(by)
+        if isinstance(covariates, pd.Series):
+            raise TypeError("`covariates` must name columns of the table, not hold their values.")
         covariates = () if covariates is None else _listed(covariates)
-        if pd.api.types.is_list_like(yerr) and not isinstance(yerr, Mapping):
+        if isinstance(yerr, float) or (pd.api.types.is_list_like(yerr) and not isinstance(yerr, Mapping)):
             raise TypeError(f"`yerr` must name a column, or be a dict of names by output, not a {type(yerr).__name__}.")
         named = yerr.values() if isinstance(yerr, Mapping) else [yerr]
         errors = tuple(dict.fromkeys(as_label(name) for name in named if name is not None))

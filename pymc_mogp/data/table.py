@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from pymc_mogp.data.columns import INDEX, as_label, has_column
-from pymc_mogp.data.labels import is_count
+from pymc_mogp.data.labels import is_count, plain
 from pymc_mogp.data.schema import Roles, Schema
 
 SAMPLE = 20_000
@@ -65,6 +65,12 @@ class Table:
         if absent := [name for name in roles.outputs if not has_column(frame, name)]:
             if len(absent) == len(roles.outputs):
                 raise ValueError(f"The table has none of the columns of values, {list(roles.outputs)}.")
+            folded = {plain(name).casefold(): name for name in absent}
+            for name in (name for name in frame.columns if as_label(name) not in roles.columns):
+                if plain(name).casefold() in folded:
+                    raise ValueError(
+                        f"Column {name!r} is not the output {folded[plain(name).casefold()]!r}. Rename it."
+                    )
             frame = pd.concat([frame, pd.DataFrame(np.nan, frame.index, absent)], axis=1)
         schema = self.schema.extended(roles.observed(frame)[0])
         old, new = (pd.DataFrame(rows) for rows in (self.rows, schema.stack(frame)))

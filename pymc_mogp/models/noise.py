@@ -10,6 +10,7 @@ from pymc.gp.cov import BaseCovariance
 from pytensor.graph import Variable
 
 from pymc_mogp.backends.evaluate import current_value
+from pymc_mogp.cov.factors import subkernels
 from pymc_mogp.cov.matrices import checked_covariance
 from pymc_mogp.cov.terms import KernelReader, Term
 from pymc_mogp.cov.traits import traits
@@ -56,12 +57,10 @@ def standard_deviations(noise: Any, outputs: int) -> Variable:
 
 
 def _terms(kernel: BaseCovariance, reader: KernelReader) -> list[Term]:
-    return [
-        replace(term, component=NUGGET)
-        if not term.white and any(traits(f.kernel).nugget for f in term.factors)
-        else term
-        for term in reader.kernel(kernel)
-    ]
+    def is_nugget(term: Term) -> bool:
+        return not term.white and any(traits(part).nugget for f in term.factors for part in subkernels(f.kernel))
+
+    return [replace(term, component=NUGGET) if is_nugget(term) else term for term in reader.kernel(kernel)]
 
 
 def read_noise(noise: Any, noise_cov: Any, labels: tuple, reader: KernelReader) -> Noise:

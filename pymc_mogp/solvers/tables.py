@@ -10,8 +10,9 @@ from pymc_mogp.data.points import Points, count_lags, lag_table, triangle
 
 
 def _read(structure: GPStructure, points: Points) -> np.ndarray:
-    """Return the distinct inputs, with zeros in the columns that no kernel reads, which would hide a grid."""
-    return points.inputs * np.isin(np.arange(points.inputs.shape[1]), structure.columns)
+    """Return the distinct inputs, up to the last column that a kernel reads. Others would hide a grid, and are zero."""
+    width = 1 + max(structure.columns, default=0)
+    return points.inputs[:, :width] * np.isin(np.arange(width), structure.columns)
 
 
 def kernel_tables(structure: GPStructure, observations: Observations) -> tuple[list[Variable], Variable, Variable]:
@@ -51,5 +52,5 @@ def table_cost(structure: GPStructure, points: Points) -> float:
 
 def table_memory(structure: GPStructure, points: Points) -> float:
     """Estimate the bytes that the tables, their lags and their gradient take."""
-    arrays = 3 + points.inputs.shape[1] + sum(3 + 2 * len(group.factors) for group in structure.groups)
+    arrays = 4 + max(structure.columns, default=0) + sum(3 + 2 * len(group.factors) for group in structure.groups)
     return 8.0 * arrays * table_length(structure, points)

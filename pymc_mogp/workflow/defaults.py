@@ -23,7 +23,7 @@ from pymc_mogp.workflow.spec import MIDDLE, ROUGH, BendSpec, ComponentSpec, FitS
 _TREND = Pooling(size=1.0, tilt=0.4, follows=0.25, rigid=True, squarings=2, common=(2.0, 2.0))
 _SEASON = Pooling(size=1.0, tilt=0.4, follows=0.5, common=(0.0, 1.5))
 _EFFECTS = Pooling(size=0.5, tilt=0.4, follows=0.0, common=(0.0, 1.5))
-_NOISE = Pooling(size=1.0, tilt=0.4, follows=0.5, common=(-1.0, 1.5))
+_NOISE = Pooling(size=1.0, tilt=0.4, follows=0.5, shift=0.15, common=(-1.0, 1.5))
 _BEND = 0.05, 0.2  # of the span: the trend's shortest length scale, and the median of what it has beyond that
 _KEPT = 30  # periods, for which a season is expected to keep its shape
 _WAVES = 24, 16, 12, 8, 6, 4, 2, 0  # the most harmonics of all seasons together, as far as the budget allows
@@ -91,7 +91,7 @@ def _linear(values: np.ndarray, columns: Sequence[int], pooling: Pooling) -> Lin
     """Return slopes along `columns`, each in units of its column's sd. A constant column takes its size."""
     chosen = values[:, columns]
     centre = chosen.mean(axis=0)
-    unit = np.where(np.ptp(chosen, axis=0) > 0, chosen.std(axis=0), np.abs(centre) + (centre == 0))
+    unit = np.where(np.ptp(chosen, axis=0) > 1e-13 * np.abs(centre), chosen.std(axis=0), np.abs(centre) + (centre == 0))
     return LinearSpec(tuple(columns), tuple(centre.tolist()), tuple(unit.tolist()), pooling)
 
 

@@ -19,6 +19,7 @@ from pymc_mogp.data.transforms import by_output
 from pymc_mogp.models.gp import MultiOutputGP
 from pymc_mogp.models.priors import ORDER_BOUND
 from pymc_mogp.solvers.lowrank.approximation import TOLERANCE
+from pymc_mogp.solvers.request import Request
 from pymc_mogp.workflow import plots, predictions, report, storage
 from pymc_mogp.workflow.effects import effects
 from pymc_mogp.workflow.partitions import predict_partitions
@@ -189,7 +190,8 @@ class FitResult:
         values = result._reaching(predictors).sample(
             predictors, pred_noise, draws, random_seed, self._shows(progressbar)
         )
-        return xr.Dataset({"y": (("draw", "point", "output"), values)}, coords | {"draw": np.arange(draws)})["y"]
+        coords = {f"{name}_input" if name in ("draw", "paths") else name: x for name, x in coords.items()}
+        return xr.DataArray(values, coords | {"draw": np.arange(draws)}, ("draw", "point", "output"), "paths")
 
     def update(self, frame: Any) -> FitResult:
         """Return a result that also conditions on the values in `frame`, with the same hyperparameters.
@@ -207,6 +209,8 @@ class FitResult:
         """
         if self._table.outside:
             raise ValueError("The data of this fit stayed in their Dask partitions, so it cannot take more. Fit again.")
+        if isinstance(frame, pd.Series):  # one output's values, or one row
+            frame = frame.to_frame() if frame.name in self._table.schema.roles.outputs else pd.DataFrame([frame])
         return self._with_table(self._table.extended(self._new(frame, empty=True)))
 
     def effects(self, prob: float = 0.9, *, draws: int | None = DRAWS) -> xr.Dataset:
@@ -295,7 +299,7 @@ class FitResult:
         --------
         >>> ax = result.plot("calibration")
         """
-        axes = self._table.schema.axes
+        axes = [axis for axis in self._table.schema.axes if axis.name not in (kwargs.get("at") or ())]
         mapped = len(axes) == 2 or (len(axes) == 3 and plots.coordinates(axes))
         curved = {"x", "horizon", "prob"} & set(kwargs) or np.size(kwargs.get("along", ())) == 1
         kind = kind or ("maps" if mapped and not curved else "outputs")
@@ -347,18 +351,31 @@ class FitResult:
 
     def _with_table(self, table: Table) -> FitResult:
         """Return the result for other data. Its trace leaves out the groups that hold the first."""
-        spec = replace(self._spec, schema=table.schema, added=self._spec.added + table.count - self._table.count)
+        if not self._spec.solver.exact and table.schema != self._table.schema:
+            raise ValueError(
+                "An approximation is sized for the categories that it was fitted to. Fit again with the new."
+            )
+        added, solver = self._spec.added + table.count - self._table.count, self._wider(table.predictors)
+        spec = replace(self._spec, schema=table.schema, added=added, solver=solver or self._spec.solver)
         kept = {name: node for name, node in self.idata.children.items() if name in ("posterior", "sample_stats")}
         return FitResult(SavedFit(spec, table, xr.DataTree.from_dict(kept), self._diagnostics))
 
+    def _wider(self, predictors: np.ndarray) -> Request | None:
+        """Return a wider basis, if only that keeps the approximation from `predictors`. The trace stays valid."""
+        if self._spec.solver.exact or self._table.outside:
+            return None
+        X = self._table.schema.design(predictors)
+        check = self.gp.check_approximation(self.idata, np.column_stack([[X.min(axis=0), X.max(axis=0)], [0, 0]]))
+        return None if check is None or check.reaches or check.error > TOLERANCE else check.enough
+
     def _reaching(self, predictors: np.ndarray) -> PosteriorView:
-        """Return the posterior, on a wider basis if only that keeps it from `predictors`. The trace stays valid."""
-        posterior, X = self.posterior, self._table.schema.design(predictors)
-        corners = np.column_stack([[X.min(axis=0), X.max(axis=0)], [0, 0]])
-        check = None if self._table.outside else self.gp.check_approximation(self.idata, corners)
-        if check is None or check.reaches or check.error > TOLERANCE:
-            return posterior
-        return replace(posterior, gp=replace(self._spec, solver=check.enough).build(self._table))
+        """Return the posterior, on any `_wider` basis."""
+        wider = self._wider(predictors)
+        return (
+            replace(self.posterior, gp=replace(self._spec, solver=wider).build(self._table))
+            if wider
+            else self.posterior
+        )
 
     def _stored(self) -> SavedFit:
         return SavedFit(self._spec, self._table, self.idata, self._diagnostics)

@@ -27,7 +27,7 @@ def resolved(periods: Sequence[float], spacing: float) -> list[Wave]:
     waves: dict[float, Wave] = {}
     for period in sorted(periods):
         for h in range(1, min(max(int(period / spacing / 2 + 0.15), 1), _HIGHEST) + 1):
-            if not any(np.isclose(h / period, known) for known in waves):
+            if not any(np.isclose(h / period, known, atol=0) for known in waves):
                 waves[h / period] = Wave(period, h)
     return list(waves.values())
 

@@ -104,16 +104,17 @@ class PosteriorView:
     ) -> tuple[Conditional, np.ndarray, Draws]:
         """Return the conditional, its `X` for every output at `predictors`, and the draws of its hyperparameters.
 
-        A value that is missing beside others shares their nugget. One that was measured is measured anew.
+        A value that is missing beside others shares their nugget. One that was measured, with the same covariates, is
+        measured anew.
         """
-        form, p, d = self.gp._observed.form, len(self.labels), len(self.axes)
+        form, p = self.gp._observed.form, len(self.labels)
         X = self.table.schema.design(predictors) if self.table else predictors
         if form.indexed:
             X = np.column_stack([np.repeat(X, p, axis=0), np.tile(np.arange(p), len(X))])[:, form.order]
-        if self.nugget and pred_noise:
-            inputs, output, _ = self.observed
-            known = np.column_stack([inputs, output])[np.isin(inputs[:, 0], X[:, 0])]
-            measured = pd.MultiIndex.from_arrays(X.T[[*range(d), -1]]).isin(pd.MultiIndex.from_arrays(known.T))
+        if self.table and self.nugget and pred_noise:
+            known = self.table.schema.stacked(self.table.rows[np.isin(self.table.inputs[:, 0], X[:, 0])])
+            measured = pd.DataFrame(np.vstack([known, X])).groupby(list(range(X.shape[1]))).ngroup().to_numpy()
+            measured = np.isin(measured[len(known) :], measured[: len(known)])
             X[measured, 0] = self.apart(X[measured, 0])
         conditional, X = self.gp._ask(X, pred_noise, component)
         return conditional, X, self.gp._draws(conditional.graphs, thin(self.idata, draws))

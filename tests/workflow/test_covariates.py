@@ -103,6 +103,22 @@ def test_new_rows_need_their_covariates(result):
     xr.testing.assert_allclose(result.predict()["mean"], result.predict(FRAME)["mean"])
 
 
+@pytest.mark.parametrize("shop", ["East", 3])
+def test_what_only_seems_a_new_category_is_refused(result, shop):
+    for call in (result.predict, result.update):
+        with pytest.raises(ValueError, match=r"written as \['east', 'north', 'west'\]"):
+            call(NEW.assign(shop=shop))
+
+
+def test_more_categories_than_an_array_has_axes():
+    rng, t = np.random.default_rng(0), np.arange(260)
+    steps, batch = rng.normal(size=65), rng.permutation(t % 65)
+    frame = pd.DataFrame(
+        {"t": t, "batch": pd.Categorical(batch), "y": np.sin(t / 9) + steps[batch] + np.cos(t**2) / 50}
+    )
+    assert_close(quick(frame, "t", covariates="batch").effects()["mean"][:, 0], steps - steps.mean(), 0.1)
+
+
 def test_a_column_of_identifiers_is_refused():
     frame = business(400).assign(shop=[f"shop {k}" for k in range(400)])
     with pytest.raises(TooLargeError, match="'shop' has 400 categories"):
@@ -118,6 +134,14 @@ def test_covariates_enter_the_sums_of_partitions():
         summed.update(FRAME)
     with pytest.raises(ValueError, match="noise that is learned beside `yerr`"):
         quick(dd.from_pandas(FRAME.assign(error=0.1), npartitions=3), yerr="error", **arguments)
+
+
+def test_an_approximation_widens_for_new_rows_but_takes_no_new_category():
+    result = quick(FRAME, covariates="shop", outputs="a", solver=Hilbert())
+    far = FRAME.assign(date=FRAME.date + pd.Timedelta(days=40_000))
+    assert result.update(far).predict(far)["sd"].mean() < result.predict(far)["sd"].mean()
+    with pytest.raises(ValueError, match="sized for the categories"):
+        result.update(NEW.assign(shop="south"))
 
 
 def test_known_errors_add_to_the_noise_on_the_scale_of_the_model():

@@ -36,7 +36,8 @@ def noise(dates, p=2, seed=0):
 
 def test_the_default_model_is_the_formula_of_the_manual(result):
     assert all(word in repr(result) for word in ("season of 365 days with 2", "bending", "covariates", "shared"))
-    new = business(44).iloc[[3, 20, 41, 43]]  # measured, missing beside the other output, and ahead
+    new = business(44).iloc[[3, 20, 41, 5]]  # measured, missing beside the other output, ahead, and at another price
+    new.loc[5, "price"] = 9.0
     assert new.b.isna().tolist() == [False, True, False, False]
     for pred_noise in (True, False):
         mean, covariance = Written(result, FRAME).conditional(new, pred_noise)
@@ -100,6 +101,8 @@ def test_seasons_are_those_that_the_dates_can_show_and_the_values_do():
     assert harmonics(noise(hours).add(waves, axis=0)) == {1.0: (1, 9, 12)}
     found = harmonics(noise(hours).add(waves + 3.0 * (hours.dayofweek > 4), axis=0))
     assert {1, 2} <= set(found[7.0]) and not {7, 63} & set(found[7.0]) and 9 in found[1.0]
+    weekends = noise(np.arange(140) * 86400e3).add(3.0 * (np.arange(140) % 7 > 4), axis=0)  # in milliseconds
+    assert harmonics(weekends, 7 * 86400e3) == {7 * 86400e3: (1, 2, 3)}
     assert harmonics(noise(months), "year") == {365.2: (1, 2, 3, 4, 5, 6)}
 
 
@@ -137,6 +140,15 @@ def test_noise_that_outputs_share_fills_a_gap():
     frame = pd.DataFrame(values, t).mask(np.outer(t % 4 == 0, [False, True]))
     predicted = quick(frame, None, kernel="auto").predict(frame).sel(output=1)
     assert np.std(predicted["mean"][::4] - values[::4, 1]) < 0.1 and predicted["sd"][::4].max() < 0.15
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_shared_noise_is_not_taken_for_a_signal(sign):
+    rng, t = np.random.default_rng(0), np.arange(70.0)
+    truth = 3 * np.column_stack([np.sin(t / 3), np.cos(t / 3)])
+    frame = pd.DataFrame(truth + rng.normal(0, 0.4, (70, 1)) * [1, sign] + rng.normal(0, 0.1, (70, 2)), t)
+    predicted = quick(frame, None, kernel="auto").predict(t, pred_noise=False)
+    assert ((predicted["lower"] < truth) & (predicted["upper"] > truth)).mean() > 0.75
 
 
 def test_repeated_measurements_are_not_paired_by_their_size():

@@ -59,11 +59,20 @@ def test_a_second_variable_at_the_target_sites():
     targets = zinc[~zinc.x.isin(lead.x)]
     result = quick(survey.drop(targets.index), ["x", "y"], outputs="ppm", by="metal")
     sd, later = (fitted.predict(targets)["sd"].sel(output="lead") for fitted in (result, result.update(targets)))
-    assert (later < sd).all()
+    assert (later < sd).all() and list(result.sample(targets, 2).y) == list(targets.y)
     with pytest.raises(ValueError, match="'metal' holds 'tin'"):
         result.update(targets.assign(metal="tin"))
     with pytest.raises(ValueError, match=r"none of the columns of values, \['ppm'\]"):
         result.update(targets.drop(columns="ppm"))
+
+
+def test_a_column_or_a_row_is_an_update():
+    frame = tables.series().set_index("date")
+    result = quick(frame[:58], None)
+    for series, table in [(frame.a[58:], frame[["a"]][58:]), (frame.iloc[-1], frame[-1:])]:
+        xr.testing.assert_identical(result.update(series).predict(frame), result.update(table).predict(frame))
+    with pytest.raises(ValueError, match="'B' is not the output 'b'"):
+        result.update(frame.rename(columns={"b": "B"}))
 
 
 def test_an_update_can_be_saved(result, sampled, tmp_path):

@@ -180,7 +180,16 @@ def test_mistakes_are_named(result):
 
 
 @pytest.mark.parametrize(
-    "horizon", ["2 years", "24 months", "730D", pd.Timedelta(days=730), "2011-10", pd.Timestamp("2011-10")]
+    "horizon",
+    [
+        "2 years",
+        "24 months",
+        "730D",
+        pd.Timedelta(days=730),
+        "2011-10",
+        pd.DateOffset(years=2),
+        pd.Timestamp("2011-10"),
+    ],
 )
 def test_a_forecast_needs_only_its_horizon(seasonal, horizon):
     data, median = seasonal.plot(horizon=horizon, at={"shop": "west", "price": 9})[0].lines
@@ -194,6 +203,8 @@ def test_a_forecast_needs_only_its_horizon(seasonal, horizon):
     ("arguments", "message"),
     [
         ({"horizon": 8}, "must be a length"),
+        ({"horizon": "90"}, "must be a length"),
+        ({"horizon": "2Y"}, "must be a length"),
         ({"horizon": "2001"}, "beyond the last"),
         ({"horizon": "9D", "x": []}, "not both"),
     ],

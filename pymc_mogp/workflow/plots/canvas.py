@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from datetime import date
 from typing import Any
 
 import numpy as np
@@ -84,6 +85,14 @@ def encoded(axis: Axis | Covariate, values: Any) -> np.ndarray:
     return axis.encode(pd.Series(values, name=axis.name))
 
 
+def at_value(part: Axis | Covariate, value: Any) -> float:
+    """Return one value as a number. A date may be ISO text, and without a time zone it is in that of the data."""
+    if isinstance(part, Axis) and part.origin is not None and isinstance(value, str | date | np.datetime64):
+        value = pd.to_datetime(value, format="ISO8601") if isinstance(value, str) else pd.Timestamp(value)
+        value = value if value.tz else value.tz_localize(part.origin.tz)
+    return encoded(part, [value])[0]
+
+
 def coordinates(axes: Sequence[Axis]) -> list[int]:
     """Return the two inputs that are places on a map, by their names or as the only numbers, or else none."""
     numeric = [k for k, axis in enumerate(axes) if axis.kind == "number"]
@@ -109,7 +118,7 @@ def section(posterior: PosteriorView, along: Any, count: int, at: Mapping | None
         means = zip(posterior.table.schema.covariates, posterior.table.predictors[:, d:].mean(axis=0), strict=True)
         point = np.append(point, [np.nan if covariate.categories else mean for covariate, mean in means])
     for k, value in zip(fixed, (at or {}).values(), strict=True):
-        point[k] = encoded(parts[k], [value])[0]
+        point[k] = at_value(parts[k], value)
     return free, point, np.delete(inputs == point[:d], free, axis=1).all(axis=1)
 
 

@@ -9,32 +9,38 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pymc_mogp.data.columns import DAY, Axis
+from pymc_mogp.data.columns import Axis
 from pymc_mogp.data.labels import places
 from pymc_mogp.data.transforms import by_output
 from pymc_mogp.workflow.plots import canvas
 from pymc_mogp.workflow.view import DRAWS, PosteriorView
 
 _STEPS, _MOST_STEPS = 400, 10_000
+_LONG = {"week": 7, "month": 365.25 / 12, "year": 365.25}  # days
 _DENSE = 100  # distinct inputs, from which a line through them alone looks smooth
 
 
 def _horizon(axis: Axis, last: float, horizon: Any) -> float:
     """Return the end of a forecast, given its length or, for dates, its last date."""
     plain = isinstance(horizon, Real) and not isinstance(horizon, np.timedelta64)
+    wanted = "a number" if axis.kind == "number" else "a length such as '90D' or '2 years', or the last date"
+    refusal = ValueError(f"Along {axis.name!r}, `horizon` must be {wanted}, not {horizon!r}.")
     if plain != (axis.kind == "number"):
-        wanted = "a number" if axis.kind == "number" else "a length such as '90D' or '2 years', or the last date"
-        raise ValueError(f"Along {axis.name!r}, `horizon` must be {wanted}, not {horizon!r}.")
-    if plain:
-        end = last + horizon
-    elif isinstance(horizon, str) and (long := re.fullmatch(r"\s*([\d.]+)\s*(week|month|year)s?\s*", horizon)):
-        end = last + float(long[1]) * {"week": 7, "month": 365.25 / 12, "year": 365.25}[long[2]]
-    elif isinstance(horizon, str | timedelta | np.timedelta64) and not re.match(r"\d{4}(-|$)", str(horizon)):
-        end = last + pd.Timedelta(horizon) / DAY
-    elif isinstance(horizon, str):
-        end = canvas.encoded(axis, [pd.Timestamp(horizon, tz=axis.origin and axis.origin.tz)])[0]
-    else:
-        end = canvas.encoded(axis, [horizon])[0]
+        raise refusal
+    length = isinstance(horizon, str) and re.fullmatch(r"\s*([\d.]+)\s*([A-Za-z]+)\s*", horizon)
+    try:
+        if plain:
+            end = last + horizon
+        elif length and (days := _LONG.get(length[2].removesuffix("s"))):
+            end = last + float(length[1]) * days
+        elif length or isinstance(horizon, timedelta | np.timedelta64 | pd.DateOffset):
+            end = canvas.at_value(
+                axis, axis.decode(np.array([last]))[0] + (pd.Timedelta(horizon) if length else horizon)
+            )
+        else:
+            end = canvas.at_value(axis, horizon)
+    except ValueError:
+        raise refusal from None
     if not last < end < np.inf:
         raise ValueError(f"`horizon` must reach beyond the last input, but it is {horizon!r}.")
     return end
@@ -81,6 +87,8 @@ class _Curves:
         self, posterior: PosteriorView, x: Any, horizon: Any, outputs: Any, along: Any, at: Mapping | None, ax: Any
     ) -> None:
         self.chosen = places(outputs, posterior.labels, "outputs")
+        dated = [axis.name for axis in posterior.axes if axis.kind != "number"]
+        along = dated[0] if along is None and horizon is not None and dated else along
         [self.column], point, self.within = canvas.section(posterior, along, 1, at)
         self.axis, seen = posterior.axes[self.column], posterior.observed[0][:, self.column]
         if x is not None and horizon is not None:
