@@ -23,7 +23,7 @@ from pymc_mogp.workflow.spec import MIDDLE, ROUGH, BendSpec, ComponentSpec, FitS
 _TREND = Pooling(size=1.0, tilt=0.4, follows=0.25, rigid=True, squarings=2, common=(2.0, 2.0))
 _SEASON = Pooling(size=1.0, tilt=0.4, follows=0.5, common=(0.0, 1.5))
 _EFFECTS = Pooling(size=0.5, tilt=0.4, follows=0.0, common=(0.0, 1.5))
-_NOISE = Pooling(size=1.0, tilt=0.4, follows=0.5, shift=0.15, common=(-1.0, 1.5))
+_NOISE = Pooling(size=1.0, tilt=0.4, follows=0.5, shift=0.05, common=(-1.0, 1.5))
 _BEND = 0.05, 0.2  # of the span: the trend's shortest length scale, and the median of what it has beyond that
 _KEPT = 30  # periods, for which a season is expected to keep its shape
 _WAVES = 24, 16, 12, 8, 6, 4, 2, 0  # the most harmonics of all seasons together, as far as the budget allows

@@ -122,10 +122,10 @@ class KernelSearch:
         return optimise(self.table, replace(spec, solver=BRIEF), start, self.report)
 
     def single(self, spec: FitSpec) -> Candidate:
-        """Return the best of one scale. The candidates have the same priors, so their peaks rank them."""
-        middle = self.fit(spec.with_kernels((MIDDLE,)))
-        others = (self.fit(spec.with_kernels((name,)), middle.point) for name in (ROUGH, SMOOTH))
-        return max(middle, *others, key=lambda candidate: candidate.logp)
+        """Return the best of one scale. The rough one starts afresh: it may be a random walk where others bend."""
+        rough, middle = (self.fit(spec.with_kernels((name,))) for name in (ROUGH, MIDDLE))
+        smooth = self.fit(spec.with_kernels((SMOOTH,)), middle.point)
+        return max(middle, rough, smooth, key=lambda candidate: candidate.evidence)
 
     def paired(self, single: Candidate) -> Candidate:
         """Return `single`, or the best of two scales if the evidence is clearly for it."""
