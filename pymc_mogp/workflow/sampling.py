@@ -81,7 +81,7 @@ def infer(
     if method == "nuts":
         return spec, gp, *_nuts(gp, chart, {"progressbar": shown, "quiet": not shown} | options)
     cores = min(options.get("cores", machine.cores()), max(int(machine.memory_limit() // gp._solver.memory()), 1))
-    weighed = int(np.clip(_PATIENCE / 4 / gp._solver.cost(), *_WEIGHED))
+    weighed = int(np.clip(_PATIENCE / 6 / gp._solver.cost(), *_WEIGHED))
     idata, k, ess = run_laplace(chart, weighed, options.get("draws", DRAWS), options.get("random_seed"), cores, shown)
     return spec, gp, idata, Diagnostics(ess=ess, pareto_k=k)
 

@@ -125,7 +125,10 @@ class KernelSearch:
         """Return the best of one scale. The rough one starts afresh: it may be a random walk where others bend."""
         rough, middle = (self.fit(spec.with_kernels((name,))) for name in (ROUGH, MIDDLE))
         smooth = self.fit(spec.with_kernels((SMOOTH,)), middle.point)
-        return max(middle, rough, smooth, key=lambda candidate: candidate.evidence)
+        best = max(middle, rough, smooth, key=lambda candidate: candidate.evidence)
+        if spec.nugget and (best.point[_LS][0] < np.log(spec.shortest)).all():  # the scale is itself a nugget
+            return self.fit(replace(best.spec, nugget=False), best.point)
+        return best
 
     def paired(self, single: Candidate) -> Candidate:
         """Return `single`, or the best of two scales if the evidence is clearly for it."""
