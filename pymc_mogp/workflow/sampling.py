@@ -23,6 +23,7 @@ from pymc_mogp.workflow.spec import FitSpec, Method
 
 _PATIENCE = 2 * 75.0  # seconds of gradients on two cores, which with the search and the compiler make two minutes
 _FRUGAL = {"chains": 2, "draws": 750}  # about the shortest run in which every `r_hat` can settle
+_RIDGES = 3.0  # how many times the usual steps a posterior with long ridges takes, for which the full run leaves room
 _TARGET, *_RETRIES = 0.85, 0.95, 0.99  # `target_accept`
 _SHORTER = 1.7  # how many times the steps of the run before each of those takes
 _WEIGHED = 200, 3000  # the fewest and the most densities that importance sampling takes
@@ -89,7 +90,7 @@ def infer(
 def _nuts(gp: MultiOutputGP, chart: Chart, options: Options) -> tuple[xr.DataTree, Diagnostics]:
     """Sample, and again with shorter steps and more draws while the checks fail and the time allows."""
     size, settings = chart.density.size, options.get("nuts", {})
-    asked = options if _nuts_seconds(gp, size, options) <= _PATIENCE else _FRUGAL | options
+    asked = options if _RIDGES * _nuts_seconds(gp, size, options) <= _PATIENCE else _FRUGAL | options
     asked = {"chains": CHAINS, "draws": DRAWS} | asked | {"nuts": {"target_accept": _TARGET} | settings}
     left, longer, retries = _PATIENCE, asked | {"draws": 2 * asked["draws"]} | options, iter(_RETRIES)
     while True:

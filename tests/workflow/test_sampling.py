@@ -97,7 +97,7 @@ def test_auto_goes_by_the_estimated_time(monkeypatch):
         quick(FRAME, method="laplace", tune=100)
 
 
-@pytest.mark.parametrize(("options", "targets"), [({}, [None, 0.95, 0.99]), ({"target_accept": 0.9}, [0.9])])
+@pytest.mark.parametrize(("options", "targets"), [({}, [0.85, 0.95, 0.99]), ({"target_accept": 0.9}, [0.9])])
 def test_a_failed_run_is_repeated_with_shorter_steps(monkeypatch, options, targets):
     real, asked = sampling.run_nuts, []
 

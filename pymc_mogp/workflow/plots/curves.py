@@ -180,10 +180,8 @@ def plot_outputs(
     curves = _Curves(posterior, x, horizon, outputs, along, at, ax)
     noisy = not np.isnan(y).all() if pred_noise is None else pred_noise
     summary = posterior.summarise(curves.inputs, noisy, None, prob, draws, progressbar)
-    y, label = (
-        _adjusted(posterior, curves.inputs[0], draws),
-        "data" + ", adjusted" * (posterior.predictors != posterior.axes),
-    )
+    y = _adjusted(posterior, curves.inputs[0], draws)
+    label = "data" if posterior.predictors == posterior.axes else "data, adjusted"
     for panel, j in zip(curves.axes, curves.chosen, strict=True):
         if count := (own := curves.within & (output == j) & ~np.isnan(y)).sum():
             style = {"markersize": np.clip(40 / np.sqrt(count), 1, 5), "rasterized": count > canvas.MOST_MARKS}
