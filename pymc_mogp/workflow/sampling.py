@@ -17,7 +17,7 @@ from pymc_mogp.inference.peak import climb
 from pymc_mogp.inference.trace import as_trace
 from pymc_mogp.models.gp import MultiOutputGP
 from pymc_mogp.solvers.choice import Quickest
-from pymc_mogp.workflow.report import Diagnostics
+from pymc_mogp.workflow.report import R_HAT, Diagnostics
 from pymc_mogp.workflow.search import BRIEF, Candidate
 from pymc_mogp.workflow.spec import FitSpec, Method
 
@@ -92,7 +92,7 @@ def _nuts(gp: MultiOutputGP, chart: Chart, options: Options) -> tuple[xr.DataTre
     size, settings = chart.density.size, options.get("nuts", {})
     asked = options if _RIDGES * _nuts_seconds(gp, size, options) <= _PATIENCE else _FRUGAL | options
     asked = {"chains": CHAINS, "draws": DRAWS} | asked | {"nuts": {"target_accept": _TARGET} | settings}
-    left, longer, retries = _PATIENCE, asked | {"draws": 2 * asked["draws"]} | options, iter(_RETRIES)
+    left, first, retries = _PATIENCE, asked["draws"], iter(_RETRIES)
     while True:
         idata = run_nuts(chart, asked)
         diagnostics, retry = convergence(idata), next(retries, None)
@@ -101,7 +101,8 @@ def _nuts(gp: MultiOutputGP, chart: Chart, options: Options) -> tuple[xr.DataTre
             break
         steps = float(idata["sample_stats"]["n_steps"].mean()) * gp._solver.cost()
         left -= steps * _iterations(asked)
-        asked = longer | {"nuts": settings | {"target_accept": retry}}
+        more = {"draws": 2 * first} if diagnostics.r_hat > R_HAT else {}
+        asked = asked | more | options | {"nuts": settings | {"target_accept": retry}}
         if _SHORTER * steps * _iterations(asked) > left:
             break
     return idata, diagnostics

@@ -15,7 +15,7 @@ FRAME, NEW = scattered(300), scattered(20, 1)[["x", "y"]] * 0.9 + 0.05
 
 @pytest.fixture(autouse=True)
 def short_search(monkeypatch):
-    monkeypatch.setattr(budget, "_SEARCH", 0.004)
+    monkeypatch.setattr(budget, "_SEARCH", (0.004, 0.004))
 
 
 @pytest.fixture(scope="module")
