@@ -68,6 +68,10 @@ class Kronecker(Solver):
             return shared + 1.5e-4 + 1.5e-5 * p + 6e-8 * n**2 + 2.2e-10 * n**3 + correction
         return shared + 4e-6 + min(p, 3.5 if n < 500 else 5.5) * (7e-9 * n**2 + 2.4e-11 * n**3)
 
+    def compilation(self) -> float:
+        """Two routines serve all models, so the wait is seldom."""
+        return 0.3
+
     def memory(self) -> float:
         n, p, g = self.sizes
         g += self.structure.linear.size if g else 0
